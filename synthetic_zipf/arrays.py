@@ -1,0 +1,21 @@
+"""Reads the arrays that users hand us, from any library, without importing that library."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+IGNORE_INDEX = -100
+"""The label that PyTorch losses skip."""
+
+
+def integer_array(values: Any, name: str) -> NDArray[Any]:
+    """A tensor on any device, an array or nested lists, as a NumPy array of integers or booleans."""
+    if hasattr(values, "detach"):
+        values = (values.float() if values.is_floating_point() else values).detach().cpu()  # NumPy has no bfloat16.
+    array = np.asarray(values)
+    if array.size == 0:
+        return array.astype(np.int64)
+    if array.dtype.kind not in "biu":
+        raise ValueError(f"{name} must hold integers, not {array.dtype}.")
+    return array

@@ -1,0 +1,1 @@
+"""The function-style API: a drop-in for `neuralops.data.synthetic_generator`."""

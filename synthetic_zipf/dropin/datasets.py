@@ -1,0 +1,75 @@
+"""Torch datasets that take their parameters directly."""
+
+from typing import TYPE_CHECKING
+
+from synthetic_zipf.sources.classification import Classification
+from synthetic_zipf.sources.tokens import TokenSource
+from synthetic_zipf.sources.zipf import Zipf
+from synthetic_zipf.training import TorchDataset
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class _TokenDataset(TorchDataset):
+    """Each whole-column attribute draws a fresh tensor: keep it in a variable to use it more than once."""
+
+    def __init__(self, source: TokenSource, split: str) -> None:
+        super().__init__(source.replace(num_eval_samples=source.num_samples), split)
+        self.num_samples, self.seq_len, self.vocab_size = source.num_samples, source.seq_len, source.vocab_size
+
+    @property
+    def input_ids(self) -> "Tensor":
+        return self._tensor("input_ids")
+
+    @property
+    def attention_mask(self) -> "Tensor":
+        return self._tensor("attention_mask")
+
+    @property
+    def labels(self) -> "Tensor":
+        return self._tensor("labels")
+
+    def _tensor(self, name: str) -> "Tensor":
+        tensor: Tensor = self.column(name)
+        return tensor
+
+
+class SyntheticPerplexityDataset(_TokenDataset):
+    """`num_samples` rows of `Zipf`. For evaluation, pass `split="validation"`: it shares no stream with `train`."""
+
+    def __init__(
+        self,
+        num_samples: int = 128,
+        seq_len: int = 128,
+        vocab_size: int = 32000,
+        zipf_param: float = 1.15,
+        seed: int = 42,
+        *,
+        split: str = "train",
+    ) -> None:
+        source = Zipf(num_samples=num_samples, seq_len=seq_len, vocab_size=vocab_size, zipf_param=zipf_param, seed=seed)
+        super().__init__(source, split)
+
+
+SyntheticLanguageModelingDataset = SyntheticPerplexityDataset
+
+
+class SyntheticClassificationDataset(_TokenDataset):
+    """`num_samples` rows of `Classification`, with a scalar `labels`."""
+
+    def __init__(
+        self,
+        num_samples: int = 64,
+        seq_len: int = 32,
+        vocab_size: int = 1000,
+        num_classes: int = 2,
+        seed: int = 42,
+        *,
+        split: str = "train",
+    ) -> None:
+        source = Classification(
+            num_samples=num_samples, seq_len=seq_len, vocab_size=vocab_size, num_classes=num_classes, seed=seed
+        )
+        super().__init__(source, split)
+        self.num_classes = source.num_classes

@@ -1,0 +1,66 @@
+"""Labelled reviews as DataFrames and CSV files."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from synthetic_zipf.files import replacing
+from synthetic_zipf.sources.base import MAX_SPLIT_TOKENS
+from synthetic_zipf.sources.domain_text import DomainText
+from synthetic_zipf.sources.kinds import Whole
+from synthetic_zipf.sources.text.domains import built_in_domains
+
+DEFAULT_DOMAINS: dict[str, dict[str, list[str]]] = {name: d.word_lists() for name, d in built_in_domains().items()}
+"""The built-in word lists. Edits to this dict reach the two functions below, and nothing else."""
+
+_COLUMNS = ["text", "label"]
+
+
+def generate_synthetic_data(
+    output_path: str | os.PathLike[str], num_samples: int = 10000, domain: Any = "movies", seed: int = 42
+) -> pd.DataFrame:
+    """`num_samples` reviews with the columns `text` and `label`, also written to `output_path` as CSV.
+
+    `domain` is a name, or anything else that `DomainText` takes as `domains`.
+    """
+    source = DomainText(num_samples=num_samples, domains=_looked_up(domain), seed=seed)
+    reviews = pd.DataFrame(source.rows("train", range(source.num_samples)))[_COLUMNS]
+    _write_csv(reviews, Path(output_path))
+    return reviews
+
+
+def run_universal_generation(
+    output_dir: str | os.PathLike[str], total_samples_per_domain: int = 5000, domains: Any = None, seed: int = 42
+) -> pd.DataFrame:
+    """The shuffled union of that many reviews from each domain.
+
+    Writes it to `combined_master_dataset.csv` in `output_dir`, and each domain's reviews to `data_<domain>.csv`.
+    """
+    per_domain = Whole(1, MAX_SPLIT_TOKENS).check(total_samples_per_domain, "total_samples_per_domain") or 0
+    source = DomainText(domains=DEFAULT_DOMAINS if domains is None else _looked_up(domains), seed=seed)
+    # Each block of rows is a shuffle of two reviews per domain, one of each label; an odd count drops one of the last.
+    source = source.replace(num_samples=(per_domain + per_domain % 2) * len(source.domains))
+    reviews = pd.DataFrame(source.rows("train", range(source.num_samples))).groupby("domain").head(per_domain)
+    for name, rows in reviews.groupby("domain"):
+        _write_csv(rows[_COLUMNS], Path(output_dir, f"data_{name}.csv"))
+    union = reviews[_COLUMNS].reset_index(drop=True)
+    _write_csv(union, Path(output_dir, "combined_master_dataset.csv"))
+    return union
+
+
+def _looked_up(domains: Any) -> Any:
+    if isinstance(domains, list | tuple):
+        return [_looked_up(item) for item in domains]
+    for name, word_lists in DEFAULT_DOMAINS.items():
+        if isinstance(domains, str) and name.lower() == domains.strip().lower():
+            return {name: word_lists}
+    return domains
+
+
+def _write_csv(reviews: pd.DataFrame, path: Path) -> None:
+    path = path.expanduser()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as temporary:
+        reviews.to_csv(temporary, index=False, lineterminator="\n")

@@ -1,0 +1,1 @@
+"""Measured entropy of any tokens or dataset."""

@@ -1,0 +1,1 @@
+"""Fits a `Markov` source to real text."""

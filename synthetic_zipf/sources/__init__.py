@@ -1,0 +1,37 @@
+"""The configs. A new one is a file in this package and a line in `SOURCES`."""
+
+from typing import Any
+
+from synthetic_zipf.messages import unknown
+from synthetic_zipf.sources.base import Source
+from synthetic_zipf.sources.classification import Classification
+from synthetic_zipf.sources.domain_text import DomainText
+from synthetic_zipf.sources.markov import Markov
+from synthetic_zipf.sources.zipf import Zipf
+
+SOURCES: dict[str, type[Source]] = {
+    source.config_name: source
+    for source in (
+        Zipf,
+        Markov,
+        Classification,
+        DomainText,
+    )
+}
+"""Every config by name. The first is the default."""
+
+
+def source_class(name: str) -> type[Source]:
+    if not isinstance(name, str) or name not in SOURCES:
+        raise unknown("config", name, SOURCES)
+    return SOURCES[name]
+
+
+def as_source(name_or_source: str | Source, **params: Any) -> Source:
+    """The source that a config's name and parameters describe, or the source given."""
+    if not isinstance(name_or_source, Source):
+        return source_class(name_or_source)(**params)
+    if params:
+        name = next(iter(params))
+        raise ValueError(f"{name} cannot be given beside a source object: pass source.replace({name}=...) instead.")
+    return name_or_source

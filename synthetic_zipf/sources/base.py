@@ -1,0 +1,198 @@
+"""What every source is: frozen parameters that are also a distribution over rows."""
+
+import hashlib
+import json
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from synthetic_zipf.arrays import integer_array
+from synthetic_zipf.messages import unknown
+from synthetic_zipf.sampling import Indices, Stream
+from synthetic_zipf.sources.kinds import Kind, Whole
+from synthetic_zipf.threads import run_each, thread_count
+
+DATA_VERSION = 1
+"""Names the mapping from parameters to rows. Raise it whenever any row changes."""
+
+SPLITS = ("train", "validation", "test")
+MAX_SPLIT_TOKENS = 10**13
+
+_BLOCK_TOKENS = 1 << 17
+_THREADS_FROM_TOKENS = 1 << 22
+
+Rows = dict[str, NDArray[Any]]
+RowNumbers = range | Sequence[int] | NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Column:
+    """One column of a source's rows. `dtype` is an Arrow type name."""
+
+    dtype: str
+    description: str
+    per_token: bool = False
+    class_names: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """One parameter's declaration, as the command line, the card and the docs read it."""
+
+    name: str
+    kind: Kind
+    default: Any
+    description: str
+
+    @property
+    def flag(self) -> str:
+        return "--" + self.name.replace("_", "-")
+
+
+class Source(BaseModel):
+    """A dataset in which each row is a pure function of (parameters, split, index)."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", validate_default=True, defer_build=True)
+
+    config_name: ClassVar[str]
+    summary: ClassVar[str]
+    task: ClassVar[str]
+    """The Hub's task category."""
+
+    seed: Annotated[int, Whole(0, 2**64 - 1)] = Field(default=42, description="Selects the rows.")
+    num_samples: Annotated[int, Whole(1, MAX_SPLIT_TOKENS)] = Field(default=10_000, description="Rows in `train`.")
+    num_eval_samples: Annotated[int, Whole(0, MAX_SPLIT_TOKENS)] = Field(
+        default=1_000, description="Rows in each of `validation` and `test`; 0 leaves those splits out."
+    )
+
+    if not TYPE_CHECKING:  # Type checkers keep the signature that pydantic derives from the fields.
+
+        def __init__(self, /, **params: Any) -> None:
+            for name in params:
+                if name not in type(self).model_fields:
+                    raise unknown(f"{self.config_name} parameter", name, type(self).model_fields)
+            try:
+                super().__init__(**params)
+            except ValidationError as error:
+                raise error.errors()[0]["ctx"]["error"] from None
+
+    @model_validator(mode="after")
+    def _check_split_sizes(self) -> Self:
+        most = MAX_SPLIT_TOKENS // self.row_tokens
+        for name in ("num_samples", "num_eval_samples"):
+            if (rows := getattr(self, name)) > most:
+                raise ValueError(
+                    f"{name}={rows} is too many: a split holds at most 10^13 tokens, so use at most {most:,} rows."
+                )
+        return self
+
+    @property
+    @abstractmethod
+    def row_tokens(self) -> int:
+        """The tokens in one row, padding included. Sizes blocks and shards."""
+
+    @abstractmethod
+    def columns(self) -> dict[str, Column]:
+        """The columns of `rows`, in order."""
+
+    @abstractmethod
+    def metrics(self) -> dict[str, float]:
+        """Exact figures of the distribution, with units in their names."""
+
+    @abstractmethod
+    def _block(self, split: str, rows: Indices) -> Rows:
+        """Draws a few rows. The caller copies the columns, so they may be views of each other."""
+
+    @classmethod
+    def parameters(cls) -> list[Parameter]:
+        """The declarations of this config's parameters."""
+        declared = []
+        for name, field in cls.model_fields.items():
+            (kind,) = field.metadata
+            declared.append(Parameter(name, kind, kind.check(field.default, name), field.description or ""))
+        return declared
+
+    def params(self) -> dict[str, Any]:
+        """Every parameter's value as plain JSON data, from which the same source can be built."""
+        return self.model_dump()
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some parameters changed, checked like a new source."""
+        return type(self)(**{**dict(self), **changes})
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        """The same as `replace`; pydantic's own would skip validation."""
+        return self.replace(**(update or {}))
+
+    def fingerprint(self) -> str:
+        """A digest of everything that the rows depend on."""
+        identity = json.dumps([self.config_name, DATA_VERSION, self.params()], sort_keys=True)
+        return hashlib.sha256(identity.encode()).hexdigest()[:16]
+
+    @property
+    def split_sizes(self) -> dict[str, int]:
+        """The rows in each split that has any."""
+        sizes = zip(SPLITS, (self.num_samples, self.num_eval_samples, self.num_eval_samples), strict=True)
+        return {split: size for split, size in sizes if size}
+
+    def split_size(self, split: str) -> int:
+        """The rows in `split`, which must exist."""
+        if split not in SPLITS:
+            raise unknown("split", split, SPLITS)
+        if split not in self.split_sizes:
+            raise ValueError(f"There is no {split} split with num_eval_samples=0: set num_eval_samples to 1 or more.")
+        return self.split_sizes[split]
+
+    def rows(self, split: str, indices: RowNumbers) -> Rows:
+        """The rows at `indices`, in that order, as one fresh array per column."""
+        return self.arrays(split, indices, {name: column.dtype for name, column in self.columns().items()})
+
+    def arrays(self, split: str, indices: RowNumbers, dtypes: Mapping[str, str]) -> Rows:
+        """Like `rows`, with only the columns in `dtypes`, written straight into arrays of those types."""
+        return self._assemble(split, _checked(indices, split, self.split_size(split)), dtypes)
+
+    def _assemble(self, split: str, indices: range | Indices, dtypes: Mapping[str, str]) -> Rows:
+        columns = self.columns()
+        count = len(indices)
+        result = {
+            name: np.empty(
+                (count, self.row_tokens) if columns[name].per_token else count,
+                object if dtype == "string" else dtype,
+            )
+            for name, dtype in dtypes.items()
+        }
+        step = max(1, _BLOCK_TOKENS // self.row_tokens)
+
+        def fill(start: int) -> None:
+            part = indices[start : start + step]
+            block = self._block(split, np.arange(part.start, part.stop, part.step) if isinstance(part, range) else part)
+            for name, array in result.items():
+                array[start : start + step] = block[name]
+
+        is_large = count > step and count * self.row_tokens >= _THREADS_FROM_TOKENS
+        run_each(fill, range(0, count, step), thread_count() if is_large else 1)
+        return result
+
+    def _stream(self, split: str, purpose: str) -> Stream:
+        return Stream(self.seed, split, purpose)
+
+
+def _checked(indices: RowNumbers, split: str, size: int) -> range | Indices:
+    if isinstance(indices, range):
+        checked: range | Indices = indices
+        ends = [indices[0], indices[-1]] if indices else []
+    else:
+        array = integer_array(indices, "indices")
+        if array.ndim != 1 or array.dtype == np.bool_:
+            raise ValueError("indices must be a range or a flat sequence of row numbers, such as [7] or range(8).")
+        checked = array.astype(np.int64, copy=False)
+        ends = [array.min(), array.max()] if array.size else []
+    for index in ends:
+        if not 0 <= index < size:
+            raise IndexError(f"Row {index} is out of range: {split} has rows 0 to {size - 1}.")
+    return checked

@@ -1,0 +1,38 @@
+"""Label noise, and what it leaves a classifier to achieve."""
+
+import math
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from synthetic_zipf.sampling import Indices, Stream, chance, entropy_nats, integers
+from synthetic_zipf.sources.kinds import Real
+
+LabelNoise = Annotated[
+    float,
+    Real(0, 1),
+    Field(description="Each row's chance of another class's label; below (K - 1) / K for K classes."),
+]
+
+
+def check_noise(noise: float, classes: int) -> None:
+    limit = (classes - 1) / classes
+    if noise >= limit:
+        raise ValueError(
+            f"label_noise={noise} leaves nothing to learn with {classes} classes: use less than {limit:g}."
+        )
+
+
+def with_noise(labels: Indices, stream: Stream, rows: Indices, noise: float, classes: int) -> Indices:
+    """`labels`, each replaced with probability `noise` by one of the other classes."""
+    if noise == 0:
+        return labels
+    words = stream.words(rows, 2)
+    others = (labels + 1 + integers(words[:, 1], classes - 1)) % classes
+    return np.where(chance(words[:, 0], noise), others, labels)
+
+
+def label_metrics(noise: float, classes: int) -> dict[str, float]:
+    nats = entropy_nats(np.array([noise, 1 - noise])) + noise * math.log(classes - 1)
+    return {"label_entropy_bits": nats / math.log(2), "best_accuracy": 1 - noise}

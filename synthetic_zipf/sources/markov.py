@@ -1,0 +1,140 @@
+"""The markov config. The symbols are those of docs/mathematics.md."""
+
+import math
+from functools import cached_property, lru_cache
+from typing import Annotated, Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from synthetic_zipf.sampling import Categorical, Floats, Indices, Ranks, Words, chance, entropy_nats, uniform
+from synthetic_zipf.sources.kinds import Real
+from synthetic_zipf.sources.language import LanguageSource
+from synthetic_zipf.sources.tokens import zipf_law
+
+_REACH = 3
+_STEPS = (-3, -2, -1, 1, 2, 3)
+
+
+class Markov(LanguageSource):
+    """A first-order chain that steps to a nearby rank or restarts, and whose marginal is exactly the Zipf law."""
+
+    config_name = "markov"
+    summary = (
+        "A first-order Markov chain whose tokens follow a Zipf law at every position. "
+        "The previous token helps to predict the next, by a known amount."
+    )
+
+    coupling: Annotated[float, Real(0, 0.99)] = Field(
+        default=0.3, description="The chance of proposing a step to a nearby rank; 0 gives independent tokens."
+    )
+    transition_temp: Annotated[float, Real(0)] = Field(
+        default=0.8, description="The softmax temperature over steps of 1, 2 and 3 ranks; a lower one favours 1."
+    )
+
+    @property
+    def _chain(self) -> "_Chain":
+        return _cached_chain(self._law_key, self.coupling, self.transition_temp)
+
+    def advance(self, laws: Floats) -> Floats:
+        return self._chain.advance(laws)
+
+    def _ranks(self, split: str, rows: Indices, starts: Indices) -> Ranks:
+        token_words = self._stream(split, "tokens").words(rows, self.seq_len)
+        step_words = self._stream(split, "steps").words(rows, self.seq_len)
+        return self._chain.walk(token_words.reshape(-1), step_words.reshape(-1), starts).reshape(token_words.shape)
+
+    def _transition(self, previous: Ranks, following: Ranks) -> Floats:
+        return self._chain.transition(previous, following)
+
+    def _entropy_rate_nats(self) -> float:
+        return self._chain.entropy_rate_nats
+
+
+class _Chain:
+    """P(j | i) = S(i, j) + l(i) r(j), held in tables as long as the vocabulary."""
+
+    def __init__(self, law_key: tuple[int, float, float], coupling: float, temperature: float) -> None:
+        self.marginal = zipf_law(*law_key)
+        self.coupling = coupling
+        self.states = np.arange(len(self.marginal.probabilities), dtype=np.int32)
+        # Steps off either end of the vocabulary land on these zeros, since negative indices wrap.
+        self.p = np.append(self.marginal.probabilities, np.zeros(_REACH))
+
+        softmax = np.array([math.exp((1 - abs(d)) / temperature) for d in _STEPS])
+        self.proposal_chances = coupling * softmax / softmax.sum()
+        self.proposal = Categorical(np.append(self.proposal_chances, 1 - coupling))
+        self.proposal_floors = self.proposal_chances.cumsum() - self.proposal_chances
+
+        self.leftover: Floats = np.ones(len(self.states))
+        for d in _STEPS:
+            self.leftover -= self.local(self.states, d)
+        self.restart = Categorical(self.marginal.probabilities * self.leftover)
+
+    def local(self, i: NDArray[Any], d: int) -> Floats:
+        """S(i, i + d)."""
+        flow: Floats = self.proposal_chances[_STEPS.index(d)] * np.minimum(1, self.p[i + d] / self.p[i])
+        return flow
+
+    def transition(self, i: Ranks, j: Ranks) -> Floats:
+        probabilities: Floats = self.leftover[i] * self.restart.probabilities[j]
+        for d in _STEPS:
+            is_step = (j - i == d) & (i >= 0)
+            probabilities[is_step] += self.local(i[is_step], d)
+        return probabilities
+
+    def advance(self, laws: Floats) -> Floats:
+        following: Floats = (laws @ self.leftover)[..., None] * self.restart.probabilities
+        for d in _STEPS:
+            following += np.roll(laws * self.local(self.states, d), d, axis=-1)  # What rolls round is zero.
+        return following
+
+    @cached_property
+    def entropy_rate_nats(self) -> float:
+        """Each row's entropy as if it only restarted, corrected at its six local entries."""
+        r = np.append(self.restart.probabilities, np.zeros(_REACH))
+        rows = self.leftover * entropy_nats(r) + _surprise(self.leftover)
+        for d in _STEPS:
+            restarting = self.leftover * r[self.states + d]
+            rows += _surprise(restarting + self.local(self.states, d)) - _surprise(restarting)
+        return float((self.marginal.probabilities * rows).sum())
+
+    def walk(self, token_words: Words, step_words: Words, starts: Indices) -> Ranks:
+        """Runs the chain over flat positions, afresh from each of `starts`.
+
+        Restarts and proposals do not depend on the state, so they are drawn for all positions at once. Pass n then
+        settles the n-th proposal of every run of consecutive proposals.
+        """
+        ranks = self.restart.draw(token_words)
+        ranks[starts] = self.marginal.draw(token_words[starts])
+
+        proposes = chance(step_words, self.coupling)
+        proposes[starts] = False
+        places = np.flatnonzero(proposes)
+        words = step_words.take(places)
+        choices = self.proposal.draw(words).astype(np.intp)
+        steps = np.take(_STEPS, choices, mode="clip")
+        # Where a word fell inside its proposal's interval is a fresh uniform number, which decides acceptance.
+        offsets = uniform(words) - self.proposal_floors.take(choices, mode="clip")
+        widths = self.proposal_chances.take(choices, mode="clip")
+
+        continues = np.diff(places, append=-1) == 1
+        active = np.flatnonzero(np.diff(places, prepend=-2) != 1)
+        while active.size:
+            at = places.take(active)
+            i = ranks.take(at - 1).astype(np.intp)
+            j = i + steps.take(active)
+            p_j = self.p.take(j)
+            accepted = (offsets.take(active) * self.p.take(i) < widths.take(active) * p_j) & (p_j > 0)
+            ranks[at] = np.where(accepted, j, ranks.take(at))
+            active = active.compress(continues.take(active)) + 1
+        return ranks
+
+
+_cached_chain = lru_cache(maxsize=4)(_Chain)
+
+
+def _surprise(x: Floats) -> Floats:
+    """-x log x, which is 0 at 0."""
+    return -x * np.log(np.where(x > 0, x, 1))

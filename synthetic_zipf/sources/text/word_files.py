@@ -1,0 +1,64 @@
+"""Reads word lists from YAML or JSON, with every entry kept as the text that was typed."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+SUFFIXES = (".yaml", ".yml", ".json")
+_MAX_BYTES = 10**7
+
+
+class _TextLoader(yaml.BaseLoader):
+    """`BaseLoader` resolves no types, so an unquoted `no` or `1e3` stays a word."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        _without_repeats((key.value, None) for key, _ in node.value if isinstance(key, yaml.ScalarNode))
+        return super().construct_mapping(node, deep)
+
+
+def _without_repeats(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    mapping: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in mapping:
+            raise ValueError(f"{key!r} is given twice: merge the two entries.")
+        mapping[key] = value
+    return mapping
+
+
+def parse_json(text: str) -> Any:
+    try:
+        return json.loads(text, object_pairs_hook=_without_repeats, parse_int=str, parse_float=str)
+    except json.JSONDecodeError as error:
+        raise ValueError(f"line {error.lineno}, column {error.colno} is not valid JSON: {error.msg}.") from None
+
+
+def parse_yaml(text: str) -> Any:
+    try:
+        return yaml.load(text, _TextLoader)
+    except yaml.MarkedYAMLError as error:
+        line = (error.problem_mark or error.context_mark).line  # type: ignore[union-attr]
+        entry = "".join(text.split("\n")[line : line + 1]).strip()[:60]
+        raise ValueError(
+            f"line {line + 1} ({entry!r}) is not valid YAML: {error.problem}. "
+            "Indent with spaces, and put a word with punctuation in quotes."
+        ) from None
+    except yaml.YAMLError as error:
+        raise ValueError(f"{str(error).splitlines()[0]}. Save it as plain UTF-8 text.") from None
+
+
+def read(path: Path) -> Any:
+    """The file's content. Errors do not name the file; the caller does."""
+    if path.suffix.lower() not in SUFFIXES:
+        raise ValueError(f"its name must end in {', '.join(SUFFIXES)}.")
+    try:
+        if path.stat().st_size > _MAX_BYTES:
+            raise ValueError("it is larger than the limit of 10 MB.")
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise ValueError(f"it is not UTF-8 (byte {error.start}): save it as UTF-8.") from None
+    except OSError as error:
+        raise ValueError(f"it cannot be read: {error.strerror}.") from None
+    return parse_json(text) if path.suffix.lower() == ".json" else parse_yaml(text)

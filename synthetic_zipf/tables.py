@@ -1,0 +1,54 @@
+"""A source's rows as Arrow tables, and its splits as shards."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+
+from synthetic_zipf.sources.base import Source
+
+if TYPE_CHECKING:
+    from datasets import Features
+
+_TABLE_TOKENS = 1 << 20
+_TABLE_ROWS = 1 << 15
+
+
+def features(source: Source) -> "Features":
+    from datasets import ClassLabel, Features, List, Value  # Slow to import, and export workers need none of it.
+
+    found = Features()
+    for name, column in source.columns().items():
+        value = ClassLabel(names=list(column.class_names)) if column.class_names else Value(column.dtype)
+        found[name] = List(value) if column.per_token else value
+    return found
+
+
+def tables(source: Source, split: str, rows: range, schema: pa.Schema) -> Iterator[pa.Table]:
+    """`rows` in order, as tables of bounded size."""
+    step = min(_TABLE_ROWS, max(1, _TABLE_TOKENS // source.row_tokens))
+    for start in range(0, len(rows), step):
+        arrays = [
+            pa.ListArray.from_arrays(np.arange(len(array) + 1, dtype=np.int32) * array.shape[1], array.reshape(-1))
+            if array.ndim == 2
+            else pa.array(array)
+            for array in source.rows(split, rows[start : start + step]).values()
+        ]
+        yield pa.Table.from_arrays(arrays, schema=schema)
+
+
+def equal_shards(rows: int, count: int) -> list[range]:
+    """At most `count` non-empty runs of rows whose sizes differ by at most one.
+
+    The longer ones come first, so that dealing shards out in turn keeps ranks within one row of each other too.
+    """
+    count = min(count, rows)
+    size, longer = divmod(rows, count)
+    return [range(a, b) for a, b in pairwise(i * size + min(i, longer) for i in range(count + 1))]
+
+
+def shards_needed(tokens: int, tokens_per_shard: int) -> int:
+    """The least power of two that keeps shards that small. A power of two divides evenly among most sets of ranks."""
+    return 1 << ((tokens - 1) // tokens_per_shard).bit_length()

@@ -1,0 +1,60 @@
+"""The `TrainerCallback` that `track_entropy` installs."""
+
+import logging
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
+
+from synthetic_zipf.sources.language import LanguageSource
+from synthetic_zipf.training.predictor import Predictor
+from synthetic_zipf.training.scoring import Score, row_totals
+
+_logger = logging.getLogger(__name__)
+
+
+class EntropyCallback(TrainerCallback):
+    def __init__(self, source: LanguageSource, accelerator: Any) -> None:
+        self._source = source
+        self._accelerator = accelerator
+        self._loader: Any = None
+
+    def on_prediction_step(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
+    ) -> None:
+        self._loader = kwargs["eval_dataloader"]
+
+    def on_predict(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, metrics: Any, **kwargs: Any
+    ) -> None:
+        self._loader = None
+
+    def on_log(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+        logs = kwargs["logs"]
+        prefix = next((key.removesuffix("_runtime") for key in logs if key.endswith("_runtime")), None)
+        if self._loader is None or prefix is None:
+            return
+        loader, self._loader = self._loader, None
+        score = self._score(Predictor(kwargs["model"]), loader)
+        if not (score.tokens and math.isfinite(score.true)):
+            _logger.warning("No %s_floor_nats: those rows do not come from the source given to track_entropy.", prefix)
+            return
+        figures = {
+            "floor_nats": score.true,
+            "excess_nats": score.model - score.true,
+            "gap_closed": score.gap_closed(self._source),
+        }
+        added = {f"{prefix}_{name}": value for name, value in figures.items() if value is not None}
+        logs.update(added)
+        state.log_history[-1].update(added)  # Trainer copied the logs there before it called us.
+
+    def _score(self, predictor: Predictor, loader: Any) -> Score:
+        totals = []
+        with predictor.leaving_no_trace():
+            for batch in loader:
+                rows = torch.from_numpy(row_totals(self._source, batch, predictor.on_batch(batch))).float()
+                # Gathering row by row lets accelerate drop the rows that it repeated to fill the last batch.
+                totals.append(self._accelerator.gather_for_metrics(rows.to(self._accelerator.device)).cpu().numpy())
+        return Score.of(np.concatenate(totals, dtype=np.float64))

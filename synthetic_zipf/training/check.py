@@ -1,0 +1,116 @@
+"""`check`: is this training pipeline right?"""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+
+from synthetic_zipf.messages import brief
+from synthetic_zipf.sources.base import Rows, Source
+from synthetic_zipf.sources.kinds import Real
+from synthetic_zipf.sources.language import LanguageSource
+from synthetic_zipf.training import leaks, loss
+from synthetic_zipf.training.pipeline import Pipeline
+from synthetic_zipf.training.predictor import Predictor
+from synthetic_zipf.training.report import Finding, Outcome, Report, Skipped
+from synthetic_zipf.training.scoring import Score, language_source, row_totals, unigram_nats
+from synthetic_zipf.training.signs import signs
+
+_SCORED_TOKENS, _SCORED_LOGITS = 1 << 14, 1 << 28
+_BATCH_TOKENS, _BATCH_LOGITS = 1 << 12, 1 << 25
+_PERTURBED_ROWS = 16
+_SIGN_CODES = "labels-not-shifted, labels-shifted-twice and padding-scored"
+
+
+def check(trainer_or_model: Any, source: Source, *, trained: bool | None = None, min_gap_closed: float = 0.8) -> Report:
+    """Scores a model on rows that no split of `source` holds, and probes it for the usual faults of a pipeline.
+
+    Takes a `Trainer`, whose collator and loss are then judged too, or any torch module that maps ids to logits.
+    `trained=True` lets the model's behaviour count as evidence; by default it counts once a Trainer's logged loss has
+    fallen below the unigram entropy. The model, the trainer and the random state are left as they were.
+    """
+    source = language_source(source)
+    min_gap_closed = Real(0, 1).check(min_gap_closed, "min_gap_closed")
+    is_trainer = hasattr(trainer_or_model, "compute_loss") and hasattr(trainer_or_model, "data_collator")
+    model = trainer_or_model.model if is_trainer else trainer_or_model
+    if not isinstance(model, torch.nn.Module):
+        raise ValueError(f"{brief(trainer_or_model)} cannot be checked: pass a Trainer or a torch module.")
+    _check_vocabulary(model, source)
+
+    with Predictor(model).leaving_no_trace():
+        pipeline = Pipeline(trainer_or_model, source) if is_trainer else None
+        predictor = Predictor(model, pipeline.collate_in_line if pipeline else None)
+        batches = _held_out_batches(source)
+        score = Score.of(np.concatenate([row_totals(source, rows, predictor(rows)) for rows in batches]))
+        if trained is None:
+            trained = pipeline is not None and _has_learnt(pipeline, source)
+        outcomes = list(_probe(predictor, pipeline, source, score, batches[0], trained))
+
+    findings: dict[str, Finding] = {}
+    for finding in (outcome for outcome in outcomes if isinstance(outcome, Finding)):
+        findings.setdefault(finding.code, finding)
+    return Report(
+        tokens=score.tokens,
+        loss_nats=score.model,
+        floor_nats=score.true,
+        unigram_nats=score.unigram,
+        gap_closed=score.gap_closed(source),
+        min_gap_closed=min_gap_closed,
+        findings=list(findings.values()),
+        skipped={s.probe: s.reason for s in outcomes if isinstance(s, Skipped) and s.probe not in findings},
+    )
+
+
+def _probe(
+    predictor: Predictor, pipeline: Pipeline | None, source: LanguageSource, score: Score, rows: Rows, trained: bool
+) -> Iterator[Outcome]:
+    """Proofs come before signs, since the first finding of each code is the one reported."""
+    if not math.isfinite(score.model):
+        yield Finding("non-finite", f"The loss from the model's logits is {score.model}.")
+        yield Skipped("every other probe", "they need finite logits")
+        return
+
+    count = min(max(2, len(rows["input_ids"])), _PERTURBED_ROWS)
+    yield from leaks.future(predictor, source, count)
+    yield from leaks.likelihood_bound(score)
+    yield from leaks.documents(predictor, source, count, pipeline)
+    if source.packed or source.min_seq_len in (None, source.seq_len):
+        yield Skipped("padding-scored", "this source has no padding")
+
+    if pipeline is None:
+        yield Skipped("loss-misreported", "it needs a Trainer")
+    elif not pipeline.rows:
+        yield Skipped("the collator and the loss", "they need a training set with input_ids that can be read again")
+    else:
+        yield from loss.recomputed(pipeline, predictor, source)
+        with predictor.leaving_no_trace(training=True):
+            yield from leaks.future(predictor, source, count)
+            yield from loss.recomputed(pipeline, predictor, source)
+            yield from loss.logged(pipeline)
+
+    if trained:
+        yield from signs(predictor, source, rows)
+    else:
+        yield Skipped(f"the signs of {_SIGN_CODES}", "the model is not known to be trained")
+
+
+def _check_vocabulary(model: torch.nn.Module, source: LanguageSource) -> None:
+    size = getattr(getattr(model, "config", None), "vocab_size", None)
+    if isinstance(size, int) and size <= source.vocabulary.ids[-1]:
+        raise ValueError(f"The model has {size:,} ids, but the source has vocab_size={source.vocab_size}: match them.")
+
+
+def _held_out_batches(source: LanguageSource) -> list[Rows]:
+    """Fewer tokens for a large vocabulary, so that time and memory stay small."""
+    size = max(1, min(_BATCH_TOKENS, _BATCH_LOGITS // source.vocab_size) // source.seq_len)
+    count = max(2, min(_SCORED_TOKENS, _SCORED_LOGITS // source.vocab_size) // source.seq_len)
+    rows = source.held_out(count)
+    return [{name: array[start : start + size] for name, array in rows.items()} for start in range(0, count, size)]
+
+
+def _has_learnt(pipeline: Pipeline, source: LanguageSource) -> bool:
+    """Steps alone do not tell: at too low a learning rate, a model keeps the habits of its initial weights."""
+    logged = [entry[key] for entry in pipeline.state.log_history for key in ("loss", "train_loss") if key in entry]
+    return any(0 < float(value) < unigram_nats(source) for value in logged[-2:])

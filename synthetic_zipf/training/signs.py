@@ -1,0 +1,87 @@
+"""Strong signs: a trained model's predictions show what it was trained to predict."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+from synthetic_zipf.sampling import Floats
+from synthetic_zipf.sources.base import Rows
+from synthetic_zipf.sources.language import LanguageSource
+from synthetic_zipf.training.predictor import Predictor
+from synthetic_zipf.training.report import Finding, Outcome, Skipped
+from synthetic_zipf.training.scoring import layout, predicts_next, token_losses, unigram_nats
+
+_LAW_CELLS = 1 << 22
+_MAX_LAWS = 512
+
+
+def signs(predictor: Predictor, source: LanguageSource, rows: Rows) -> Iterator[Outcome]:
+    logits = predictor(rows)[:, : source.seq_len - 1]
+    yield from _copies_its_input(source, rows, logits)
+    yield from _predicts_two_ahead(source, rows, logits)
+    yield from _expects_padding(source, rows, logits)
+
+
+def _copies_its_input(source: LanguageSource, rows: Rows, logits: torch.Tensor) -> Iterator[Outcome]:
+    if unigram_nats(source) < 0.5:
+        yield Skipped("labels-not-shifted", "this source repeats itself so often that copying the input is right")
+        return
+    loss = token_losses(logits, rows["input_ids"][:, :-1])[predicts_next(rows)].mean()
+    if loss < unigram_nats(source) / 4:
+        evidence = f"The model predicts the token it was just given, at a loss of {loss:.3f} nats."
+        yield Finding("labels-not-shifted", evidence, is_proof=False)
+
+
+def _predicts_two_ahead(source: LanguageSource, rows: Rows, logits: torch.Tensor) -> Iterator[Outcome]:
+    """Compares the model with the true laws of the next token and of the one after, at a sample of positions."""
+    vocabulary = source.vocabulary
+    row, place = np.nonzero(predicts_next(rows))
+    count = min(len(row), _MAX_LAWS, max(8, _LAW_CELLS // len(vocabulary)))
+    chosen = np.linspace(0, len(row) - 1, count).astype(np.int64)
+    row, place = row[chosen], place[chosen]
+
+    now = np.zeros((count, len(vocabulary)))
+    now[np.arange(count), vocabulary.ranks_of(rows["input_ids"][row, place])] = 1
+    one_step = source.advance(now)
+    two_steps = source.advance(one_step)
+    from_unigram = _divergence_nats(two_steps, np.log(source.marginal.probabilities))
+    if from_unigram < 0.05:
+        yield Skipped("labels-shifted-twice", "in this source a token says too little about the one after next")
+        return
+    model = logits[row, place].cpu()[:, vocabulary.ids.astype(np.int64)].double().log_softmax(-1).numpy()
+    to_two, to_one = _divergence_nats(two_steps, model), _divergence_nats(one_step, model)
+    # A model that has learnt nothing yet is also nearer to the two-step law, but no nearer than the unigram law is.
+    if to_two < 0.4 * min(to_one, from_unigram):
+        evidence = (
+            f"The model's predictions are {to_two:.3f} nats from the true law of the token after next, "
+            f"and {to_one:.3f} from that of the next token."
+        )
+        yield Finding("labels-shifted-twice", evidence, is_proof=False)
+
+
+def _divergence_nats(laws: Floats, log_model: Floats) -> float:
+    """The mean over rows of KL(law || model)."""
+    return float((laws * (np.log(np.maximum(laws, 1e-300)) - log_model)).sum(axis=1).mean())
+
+
+def _expects_padding(source: LanguageSource, rows: Rows, logits: torch.Tensor) -> Iterator[Outcome]:
+    real = layout(rows)[1] != 0
+    inside = real[:, :-1]
+    if inside.all():
+        if source.min_seq_len is not None and not source.packed:
+            yield Skipped("padding-scored", "these rows have too little padding")
+        return
+    if source.vocabulary.ranks_of(np.array(source.pad_token_id)) >= 0:
+        yield Skipped("padding-scored", "the pad id is also an ordinary token here")
+        return
+    pad_chance = np.exp(-token_losses(logits, np.full(inside.shape, source.pad_token_id)))
+    after_tokens, after_padding = pad_chance[inside].mean(), pad_chance[~inside].mean()
+    ends = (~real[:, 1:])[inside].mean()
+    # Label smoothing gives every id a little, and tied embeddings echo any input, so neither half suffices alone.
+    if after_padding > 0.5 and after_tokens > max(ends / 4, 0.5 / logits.shape[-1]):
+        evidence = (
+            f"The model gives the pad id a probability of {after_tokens:.3f} after real tokens, "
+            f"and {after_padding:.2f} after padding."
+        )
+        yield Finding("padding-scored", evidence, is_proof=False)

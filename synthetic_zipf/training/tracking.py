@@ -1,0 +1,22 @@
+"""`track_entropy`."""
+
+from typing import Any
+
+from synthetic_zipf.messages import needs_extra
+from synthetic_zipf.sources.base import Source
+from synthetic_zipf.training.scoring import language_source
+
+
+def track_entropy(trainer: Any, source: Source) -> None:
+    """Adds `eval_floor_nats`, `eval_excess_nats` and `eval_gap_closed` to each of the trainer's evaluations.
+
+    They are scored per token from logits, in one more pass over the evaluation rows, which must come from `source`.
+    `eval_gap_closed` is left out where the source has no gap to close.
+    """
+    with needs_extra("train"):
+        from synthetic_zipf.training.callback import EntropyCallback
+
+    callback = EntropyCallback(language_source(source), trainer.accelerator)
+    trainer.remove_callback(EntropyCallback)
+    # Reporters are callbacks too, and see only what was added before their turn.
+    trainer.callback_handler.callbacks.insert(0, callback)

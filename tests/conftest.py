@@ -1,0 +1,40 @@
+import os
+
+# Before any library reads them.
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ["HF_UPDATE_DOWNLOAD_COUNTS"] = "0"
+os.environ["TOKENIZERS_PARALLELISM"] = "false"
+os.environ["OMP_NUM_THREADS"] = "1"
+
+import datasets
+import pytest
+from hypothesis import HealthCheck, settings
+
+from synthetic_zipf.sources import SOURCES
+
+settings.register_profile(
+    "quick", derandomize=True, deadline=None, max_examples=40, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def own_datasets_cache(tmp_path_factory, monkeypatch):
+    cache = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("HF_DATASETS_CACHE", str(cache))
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", cache)
+    monkeypatch.setattr(datasets.config, "USE_PARQUET_EXPORT", False)
+
+
+SMALL = {"num_samples": 203, "num_eval_samples": 21}
+VARIANTS = {name: config(**SMALL) for name, config in SOURCES.items()} | {
+    "padded": SOURCES["markov"](**SMALL, seq_len=24, min_seq_len=3, entropy_column=True, excluded_token_ids=[2, 7]),
+    "packed": SOURCES["markov"](**SMALL, seq_len=24, min_seq_len=1, packed=True, coupling=0.9),
+    "noisy": SOURCES["classification"](**SMALL, num_classes=5, label_noise=0.2, entropy_column=True),
+}
+
+
+@pytest.fixture(params=VARIANTS)
+def source(request):
+    """Every config, and the options that change its columns."""
+    return VARIANTS[request.param]

@@ -1,0 +1,120 @@
+import json
+import unicodedata
+
+import datasets
+import pytest
+import yaml
+from support import records
+
+import synthetic_zipf as sz
+
+WORDS = {
+    "cafés": {
+        "nouns": ["crème brûlée", "4k", "no", "1e3"],
+        "pos_adj": ["{fine}", 'so-called "best"'],
+        "neg_adj": ["cold, stale", "null"],
+    }
+}
+TYPED = """\
+cafés:
+  nouns:
+    - crème brûlée
+    - 4k
+    - no
+    - 1e3
+  pos_adj: ["{fine}", so-called "best"]
+  neg_adj: ["cold, stale", null]
+"""
+CLEAN = sz.DomainText(domains=WORDS, num_samples=60)
+
+
+def own(**changes):
+    return {"own": {**WORDS["cafés"], **changes}}
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.yaml", TYPED),
+        ("bom.yml", "\ufeff" + TYPED),
+        ("CRLF.YAML", TYPED.replace("\n", "\r\n")),
+        ("accents.yaml", unicodedata.normalize("NFD", TYPED)),
+        ("spaces.yaml", TYPED.replace("crème brûlée", '" crème \u00a0brûlée  "').replace("4k", "4k  ")),
+        ("repeat.yaml", TYPED.replace("- 1e3", "- 1e3\n    - No\n    - 4k")),
+        ("extras.yaml", TYPED.replace("nouns:", "Nouns:") + "  verbs: [runs]\n  plural_nouns:\n"),
+        ("a.json", json.dumps(WORDS).replace('"1e3"', "1e3")),
+        ("tabs.json", "\ufeff" + json.dumps(WORDS, indent="\t", ensure_ascii=False).replace("\n", "\r\n")),
+    ],
+)
+def test_files_as_people_save_them(name, text, tmp_path):
+    (tmp_path / name).write_bytes(text.encode())
+    assert CLEAN.replace(domains=tmp_path / name) == CLEAN.replace(domains=str(tmp_path / name)) == CLEAN
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.yaml", TYPED.encode("cp1252"), "not UTF-8"),
+        ("a.yaml", TYPED.encode("utf-16"), "not UTF-8"),
+        ("a.yaml", b"", "under a domain's name"),
+        ("a.yaml", b"nouns: [a, b]", "under a domain's name"),
+        ("a.yaml", (TYPED + TYPED).encode(), "'cafés' is given twice"),
+        ("a.yaml", TYPED.replace("- 4k", "- size: large").encode(), "nouns, entry 2 is {'size': 'large'}"),
+        ("a.yaml", TYPED.replace("- 4k", "- @home").encode(), r"line 4 \('- @home'\)"),
+        ("a.yaml", TYPED.replace("- 4k", "-").encode(), "entry 2 is empty"),
+        ("a.yaml", TYPED.replace("    - 4k", "\t- 4k").encode(), "line 4"),
+        ("a.json", b'{"a": {"nouns": ["x",]}}', "line 1, column 2[12]"),
+        ("a.json", b'{"a": {"nouns": [], "nouns": []}}', "'nouns' is given twice"),
+        ("a.csv", b"nouns", "must end in .yaml"),
+    ],
+)
+def test_a_bad_file_is_named_with_its_entry(name, content, message, tmp_path):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(ValueError, match=message) as caught:
+        sz.DomainText(domains=tmp_path / name)
+    assert name in str(caught.value)
+    assert "\n" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("domains", "message"),
+    [
+        *[(own(nouns=["a", f" {sign}1+1"]), "entry 2 .* formula") for sign in "=+-@\uff1d"],
+        (own(nouns=["a", "A "]), "needs 2 different words and has 1"),
+        (own(pos_adj=[]), "too short in pos_adj"),
+        (own(pos_adj=["ok", "Null"]), "'null' in both pos_adj and neg_adj"),
+        (own(nouns="a, b"), "write a list"),
+        (own(nouns=["a", "b" * 61]), "at most 60"),
+        (own(nouns=["a", "b\0"]), "control characters"),
+        (own(pos_adjs=["a"]), "did you mean 'pos_adj'"),
+        ({"tv/film": WORDS["cafés"]}, "file name"),
+        (["tech", {"Tech": WORDS["cafés"]}], "Two domains are named"),
+        ([WORDS, own(pos_adj=WORDS["cafés"]["neg_adj"], neg_adj=["x", "y"])], "both labels"),
+        ("missing.yaml", "missing.yaml: it cannot be read"),
+    ],
+)
+def test_refusals(domains, message):
+    with pytest.raises(ValueError, match=message):
+        sz.DomainText(domains=domains)
+
+
+def test_punctuation_stays_text():
+    text = " ".join(row["text"] for row in records(CLEAN))
+    assert all(word in text for words in WORDS["cafés"].values() for word in words)
+
+
+def test_every_spelling_of_the_built_in_domains_is_one_source():
+    for domains in (None, sz.DEFAULT_DOMAINS, ("Movies", " tech", "RESTAURANTS", "books", "tech")):
+        assert sz.DomainText(domains=domains).fingerprint() == sz.DomainText().fingerprint()
+
+
+def test_the_words_count_and_the_path_does_not(tmp_path):
+    file = tmp_path / "private-name.yaml"
+    file.write_text(TYPED, encoding="utf-8")
+    before = sz.load_dataset("domain-text", domains=[file, "tech"], num_samples=50, split="train")
+    sz.export(sz.source_of(before), tmp_path / "data")
+    file.write_text(yaml.safe_dump(own(nouns=["kettle", "teapot"])))
+    after = sz.load_dataset("domain-text", domains=[file, "tech"], num_samples=50, split="train")
+    assert "kettle" in " ".join(after["text"])
+    assert "private-name" not in "".join(path.read_text("utf-8") for path in (tmp_path / "data").glob("[Rs]*"))
+    assert sz.source_of(datasets.load_dataset(str(tmp_path / "data"))) == sz.source_of(before)
