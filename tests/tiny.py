@@ -1,5 +1,6 @@
 """Tiny real models and Trainers, healthy or with a planted fault."""
 
+import tokenizers
 import torch
 import torch.nn.functional as F
 import transformers as tf
@@ -99,3 +100,9 @@ def faulty(code, folder, architecture, seed, steps=200):
     if code == "non-finite":
         net.get_output_embeddings().weight.data[3, 0] = float("nan")
     return trainer(folder, net, source, steps=steps, args={"seed": seed}, **options), source
+
+
+def tokenizer():
+    vocabulary = {"<pad>": 0} | {f"t{i}": i for i in range(1, 64)}
+    backend = tokenizers.Tokenizer(tokenizers.models.WordLevel(vocabulary))
+    return tf.PreTrainedTokenizerFast(tokenizer_object=backend, pad_token="<pad>")

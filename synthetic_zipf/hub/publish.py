@@ -4,17 +4,16 @@ import os
 import time
 from pathlib import Path
 
-from huggingface_hub import HfApi, get_token
-from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError, RepositoryNotFoundError
+from huggingface_hub import CommitOperationAdd, HfApi, get_token
+from huggingface_hub.errors import RepositoryNotFoundError
 from huggingface_hub.utils import httpx, validate_repo_id  # type: ignore[attr-defined]
 
+from synthetic_zipf.hub.failures import Failure
 from synthetic_zipf.hub.manifest import Manifest
 from synthetic_zipf.hub.remote import Snapshot
 from synthetic_zipf.hub.verify import verify
 
 _WAITS_SECONDS = (1, 2, 4, 8)
-_LONGEST_WAIT_SECONDS = 60
-_CONFLICTS = (409, 412)
 
 
 def publish(folder: str | os.PathLike[str], repo_id: str, *, private: bool = True) -> str:
@@ -39,13 +38,13 @@ def publish(folder: str | os.PathLike[str], repo_id: str, *, private: bool = Tru
         try:
             _attempt(api, Path(folder).expanduser(), manifest, repo_id, private)
             return f"{api.endpoint}/datasets/{repo_id}"
-        except (httpx.HTTPError, LocalEntryNotFoundError, RuntimeError, ValueError) as error:
-            failure = _network_failure(error)
+        except (httpx.HTTPError, OSError, RuntimeError, ValueError) as error:
+            failure = Failure.behind(error)
             if failure is None:
                 raise
-            wait = _wait_seconds(failure, waits.pop(0)) if waits else None
+            wait = failure.wait_seconds(waits.pop(0)) if waits else None
             if wait is None:
-                raise _explained(failure, repo_id, token) from None
+                raise failure.explained(repo_id, token) from None
         time.sleep(wait)
 
 
@@ -63,53 +62,13 @@ def _attempt(api: HfApi, folder: Path, manifest: Manifest, repo_id: str, private
             f"{repo_id} is private. Make it public in its settings on the Hub, or publish without --public."
         )
 
-    if operations := Snapshot.take(api, repo_id, info.sha).changes(folder, manifest):
-        message = f"Publish {', '.join(manifest.configs)}"
-        commit = api.create_commit(
-            repo_id, operations, commit_message=message, repo_type="dataset", parent_commit=info.sha
-        )
-        if left := Snapshot.take(api, repo_id, commit.oid).changes(folder, manifest):
-            raise OSError(f"The Hub did not take {left[0].path_in_repo}: see whether the repo's .gitignore covers it.")
-
-
-def _network_failure(error: BaseException | None) -> BaseException | None:
-    """The failed request behind `error`, which the client may have wrapped."""
-    while error is not None and not isinstance(error, httpx.HTTPError):
-        error = error.__cause__
-    return error
-
-
-def _status(failure: BaseException) -> int | None:
-    return failure.response.status_code if isinstance(failure, HfHubHTTPError | httpx.HTTPStatusError) else None
-
-
-def _wait_seconds(failure: BaseException, usual: float) -> float | None:
-    """How long to wait before another attempt, or None where that would not help."""
-    status = _status(failure)
-    if status is None:
-        return usual
-    if status < 500 and status not in (*_CONFLICTS, 408, 429):
-        return None
-    asked = failure.response.headers.get("Retry-After", "")  # type: ignore[attr-defined]
-    wait = max(usual, int(asked)) if asked.isdecimal() else usual
-    return wait if wait <= _LONGEST_WAIT_SECONDS else None
-
-
-def _explained(failure: BaseException, repo_id: str, token: str) -> OSError:
-    status = _status(failure)
-    if status == 401:
-        return PermissionError("The Hub did not accept your token: run `hf auth login` again, or set HF_TOKEN.")
-    if status in (403, 404):
-        return PermissionError(
-            f"Your token may not write to {repo_id}: check the name, and use a token with write access."
-        )
-    if status is None:
-        cause = f"The connection to the Hub failed ({type(failure).__name__})"
-    elif status == 429:
-        cause = "The Hub's rate limit was reached"
-    elif status in _CONFLICTS:
-        cause = f"Other commits kept landing in {repo_id}"
-    else:
-        said = " ".join(str(getattr(failure, "server_message", None) or "").replace(token, "***").split())[:200]
-        cause = f"The Hub answered {status}" + (f" ({said})" if said else "")
-    return ConnectionError(f"{cause}. Readers see the old dataset or the new one; publish again to finish.")
+    operations = Snapshot.take(api, repo_id, info.sha).changes(folder, manifest)
+    if not operations:
+        return
+    additions = [operation for operation in operations if isinstance(operation, CommitOperationAdd)]
+    api.preupload_lfs_files(repo_id, additions, repo_type="dataset", free_memory=False)
+    # The client would drop these without a word, and leave a card that lists missing files.
+    if ignored := [addition.path_in_repo for addition in additions if addition._should_ignore]:
+        raise ValueError(f"The .gitignore of {repo_id} covers {ignored[0]}: remove that rule on the Hub.")
+    message = f"Publish {', '.join(manifest.configs)}"
+    api.create_commit(repo_id, operations, commit_message=message, repo_type="dataset", parent_commit=info.sha)

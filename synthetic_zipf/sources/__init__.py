@@ -1,22 +1,20 @@
-"""The configs. A new one is a file in this package and a line in `SOURCES`."""
+"""The configs. A new one is a file in this package and a line in `_CLASSES`."""
 
+from pkgutil import resolve_name
 from typing import Any
 
 from synthetic_zipf.messages import unknown
 from synthetic_zipf.sources.base import Source
-from synthetic_zipf.sources.classification import Classification
-from synthetic_zipf.sources.domain_text import DomainText
-from synthetic_zipf.sources.markov import Markov
-from synthetic_zipf.sources.zipf import Zipf
+
+_CLASSES = (
+    "zipf:Zipf",
+    "markov:Markov",
+    "classification:Classification",
+    "domain_text:DomainText",
+)
 
 SOURCES: dict[str, type[Source]] = {
-    source.config_name: source
-    for source in (
-        Zipf,
-        Markov,
-        Classification,
-        DomainText,
-    )
+    source.config_name: source for source in (resolve_name(f"{__name__}.{path}") for path in _CLASSES)
 }
 """Every config by name. The first is the default."""
 
@@ -27,7 +25,7 @@ def source_class(name: str) -> type[Source]:
     return SOURCES[name]
 
 
-def as_source(name_or_source: str | Source, **params: Any) -> Source:
+def as_source(name_or_source: str | Source, /, **params: Any) -> Source:
     """The source that a config's name and parameters describe, or the source given."""
     if not isinstance(name_or_source, Source):
         return source_class(name_or_source)(**params)

@@ -15,7 +15,7 @@ from synthetic_zipf.training import leaks, loss
 from synthetic_zipf.training.pipeline import Pipeline
 from synthetic_zipf.training.predictor import Predictor
 from synthetic_zipf.training.report import Finding, Outcome, Report, Skipped
-from synthetic_zipf.training.scoring import Score, language_source, row_totals, unigram_nats
+from synthetic_zipf.training.scoring import Score, check_vocabulary, language_source, row_totals, unigram_nats
 from synthetic_zipf.training.signs import signs
 
 _SCORED_TOKENS, _SCORED_LOGITS = 1 << 14, 1 << 28
@@ -37,7 +37,8 @@ def check(trainer_or_model: Any, source: Source, *, trained: bool | None = None,
     model = trainer_or_model.model if is_trainer else trainer_or_model
     if not isinstance(model, torch.nn.Module):
         raise ValueError(f"{brief(trainer_or_model)} cannot be checked: pass a Trainer or a torch module.")
-    _check_vocabulary(model, source)
+    if isinstance(size := getattr(getattr(model, "config", None), "vocab_size", None), int):
+        check_vocabulary(size, source)  # Now, since a missing embedding would fail without saying why.
 
     with Predictor(model).leaving_no_trace():
         pipeline = Pipeline(trainer_or_model, source) if is_trainer else None
@@ -94,12 +95,6 @@ def _probe(
         yield from signs(predictor, source, rows)
     else:
         yield Skipped(f"the signs of {_SIGN_CODES}", "the model is not known to be trained")
-
-
-def _check_vocabulary(model: torch.nn.Module, source: LanguageSource) -> None:
-    size = getattr(getattr(model, "config", None), "vocab_size", None)
-    if isinstance(size, int) and size <= source.vocabulary.ids[-1]:
-        raise ValueError(f"The model has {size:,} ids, but the source has vocab_size={source.vocab_size}: match them.")
 
 
 def _held_out_batches(source: LanguageSource) -> list[Rows]:

@@ -72,7 +72,7 @@ class Predictor:
     def leaving_no_trace(self, *, training: bool = False) -> Iterator[None]:
         """Puts the model in one mode, then restores its modes, its buffers and every global random state."""
         modes = [(module, module.training) for module in self.model.modules()]
-        buffers = [(buffer, buffer.clone()) for buffer in self.model.buffers()] if training else []
+        buffers = [(buffer, buffer.clone()) for buffer in self.model.buffers()]
         python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
         try:
             with self.same_randomness(), torch.no_grad():
@@ -82,6 +82,7 @@ class Predictor:
             for module, mode in modes:
                 module.training = mode
             for buffer, saved in buffers:
-                buffer.data.copy_(saved)
+                if not torch.equal(buffer, saved):
+                    buffer.data.copy_(saved)
             random.setstate(python_state)
             np.random.set_state(numpy_state)  # noqa: NPY002

@@ -46,6 +46,13 @@ def language_source(source: Any) -> LanguageSource:
     return source
 
 
+def check_vocabulary(model_ids: int, source: LanguageSource) -> None:
+    if model_ids <= source.vocabulary.ids[-1]:
+        raise ValueError(
+            f"The model has {model_ids:,} ids, but the source has vocab_size={source.vocab_size}: match them."
+        )
+
+
 def unigram_nats(source: LanguageSource) -> float:
     return float(source.metrics()["unigram_entropy_bits"] * np.log(2))
 
@@ -77,6 +84,7 @@ def token_losses(logits: Tensor, targets: Any) -> Floats:
 
 def row_totals(source: LanguageSource, batch: Batch, logits: Tensor) -> Floats:
     """Per row: the scored tokens, and the summed losses of the model, the true distribution and the unigram law."""
+    check_vocabulary(logits.shape[-1], source)
     ids, mask, positions = layout(batch)
     scored = predicts_next(batch)
     losses = (

@@ -1,0 +1,67 @@
+import json
+
+import huggingface_hub
+import numpy as np
+import pytest
+import tiny
+import tokenizers
+import transformers as tf
+
+import synthetic_zipf as sz
+from synthetic_zipf.cli import main
+from synthetic_zipf.training import check
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "pad"),
+    [
+        ("openai-community/gpt2", 50_257, 50_256),
+        ("google-bert/bert-base-uncased", 30_522, 0),
+        ("google-t5/t5-small", 32_100, 0),
+    ],
+)
+def test_real_tokenizers_by_name_object_folder_and_flag(name, size, pad, tmp_path, capsys):
+    tokenizer = tf.AutoTokenizer.from_pretrained(name)
+    tokenizer.save_pretrained(tmp_path)
+    params = sz.tokenizer_params(name)
+    for other in (tokenizer, tokenizer.backend_tokenizer, tmp_path, str(tmp_path / "tokenizer.json")):
+        assert sz.tokenizer_params(other) == params
+    assert (params["vocab_size"], params["pad_token_id"]) == (size, pad)
+
+    source = sz.Markov(**params, zipf_param=0)
+    ordinary = {i for token, i in tokenizer.get_vocab().items() if "[unused" not in token} - set(
+        tokenizer.all_special_ids
+    )
+    assert set(np.unique(source.rows("train", range(10_000))["input_ids"])) == ordinary
+    assert main(["show", "markov", "--json", "--tokenizer", name, "--zipf-param", "0"]) == 0
+    assert json.loads(capsys.readouterr().out)["params"] == source.params()
+
+
+def test_holes_and_special_ids_anywhere():
+    backend = tokenizers.Tokenizer(
+        tokenizers.models.WordLevel({"a": 1, "<x>": 2, "b": 3, "c": 6, "?": 7}, unk_token="?")
+    )
+    backend.add_special_tokens(["<x>"])
+    expected = {"vocab_size": 8, "min_token_id": 1, "excluded_token_ids": [2, 4, 5, 7], "pad_token_id": 2}
+    assert sz.tokenizer_params(backend) == expected
+
+
+def test_pad_equal_to_eos_trains_with_the_stock_collator(tmp_path):
+    tokenizer = tiny.tokenizer()
+    tokenizer.eos_token = tokenizer.pad_token = "t63"
+    source = tiny.SOURCE.replace(**sz.tokenizer_params(tokenizer))
+    assert source.pad_token_id == 63
+    collator = tf.DataCollatorForLanguageModeling(tokenizer, mlm=False)
+    check(tiny.trained(tmp_path, tiny.model(), source, data_collator=collator), source).assert_ok()
+
+
+def test_what_is_no_tokenizer_is_refused(tmp_path, monkeypatch):
+    def not_found(*args, **kwargs):
+        raise huggingface_hub.errors.LocalEntryNotFoundError("No such repo")
+
+    with pytest.raises(ValueError, match="Unknown tokenizer"):
+        sz.tokenizer_params("./no/such/folder")
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", not_found)
+    for tokenizer, message in [("nobody/nothing", "Unknown tokenizer"), (tmp_path, "no readable"), (7, "tokenizer=7")]:
+        with pytest.raises(ValueError, match=message):
+            sz.tokenizer_params(tokenizer)
