@@ -127,14 +127,21 @@ def text_case(count: int = 100_000) -> Case:
 def load_case() -> Case:
     source = sz.Zipf(seq_len=2048, num_samples=4096, num_eval_samples=0)
     rows = source.rows("train", range(4096))
-    ready = [{name: values[i].tolist() for name, values in rows.items()} for i in range(4096)]
+    arrays = [{name: values[i] for name, values in rows.items()} for i in range(4096)]
+    lists = [{name: values.tolist() for name, values in row.items()} for row in arrays]
 
-    def from_generator(folder: Path) -> object:
+    def from_generator(ready: list[dict[str, Any]], declared: datasets.Features | None) -> Work:
         # A fingerprint spares it from hashing the rows, which would flatter us.
-        return datasets.Dataset.from_generator(lambda: iter(ready), features(source), str(folder), fingerprint="fixed")
+        return in_new_folder(
+            lambda folder: datasets.Dataset.from_generator(lambda: iter(ready), declared, str(folder), fingerprint="x")
+        )
 
     ours = in_new_folder(lambda folder: sz.load_dataset(source, cache_dir=folder))
-    peers = {"`Dataset.from_generator`": (in_new_folder(from_generator), 25)}
+    peers = {
+        "`Dataset.from_generator`: arrays, with features": (from_generator(arrays, features(source)), 25),
+        "`Dataset.from_generator`: lists, with features": (from_generator(lists, features(source)), 25),
+        "`Dataset.from_generator`: arrays, no features": (from_generator(arrays, None), 25),
+    }
     return Case("cold `load_dataset`, 4,096 x 2,048", 2**23, ours, peers, 5)
 
 
@@ -210,12 +217,10 @@ def other_figures() -> None:
     start = seconds(lambda: next(iter(sz.load_dataset(huge, split="train", streaming=True))))
     next(iter(stream))
     state = stream.state_dict()
-    state["examples_iterable"]["previous_state"] |= {"shard_idx": 60_000, "shard_example_idx": 14 * 1048}
+    state["examples_iterable"]["previous_state"] |= {"shard_idx": 60_000, "shard_example_idx": 29 * 524}
     stream.load_state_dict(state)
     resume = seconds(lambda: next(iter(stream)))
-    print(
-        f"A markov stream of 10^12 tokens: first row in {start:.2f} s, resumed at the end of a late shard in {resume:.2f} s"
-    )
+    print(f"A markov stream of 10^12 tokens: first row in {start:.2f} s, deep resume in {resume:.2f} s")
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ import json
 import os
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any, ClassVar
 
 import datasets
@@ -81,6 +82,8 @@ class SyntheticZipf(datasets.ArrowBasedBuilder, datasets.GeneratorBasedBuilder):
 
     def _generate_tables(self, split: str, shards: list[range]) -> Iterator[tuple[Key, pa.Table]]:
         schema = features(self.source).arrow_schema
+        if all(a.stop == b.start for a, b in pairwise(shards)):  # Always so when caching: spares many tiny tables.
+            shards = [range(shards[0].start, shards[-1].stop)]
         for shard_number, shard in enumerate(shards):
             for table_number, table in enumerate(tables(self.source, split, shard, schema)):
                 yield Key(shard_number, table_number), table

@@ -7,6 +7,7 @@ how words become values changes users' rows, and needs a new `DATA_VERSION`.
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -57,9 +58,13 @@ def uniform(words: Words) -> Floats:
 
 
 def chance(words: Words, probability: float) -> NDArray[np.bool_]:
-    """`uniform(words) < probability`, without the floats."""
-    cut = int(np.ceil(probability * 2.0**_UNIFORM_BITS)) << int(_SPARE_BITS)
-    return words < np.uint64(cut) if probability < 1 else np.ones(words.shape, np.bool_)
+    """True with that probability."""
+    return uniform(words) < probability
+
+
+def word_count(probabilities: Floats) -> Words:
+    """How many of the 2^64 words make up each probability, which must be below 1."""
+    return np.ceil(probabilities * 2.0**_UNIFORM_BITS).astype(np.uint64) << _SPARE_BITS
 
 
 def integers(words: Words, count: int | Indices) -> Indices:
@@ -97,6 +102,11 @@ class Categorical:
         self._edges = np.ceil(cumulative / cumulative[-1] * 2.0**_UNIFORM_BITS).astype(np.int64)
         self._guide_bits = min(_MAX_GUIDE_BITS, len(weights).bit_length() + 9)
 
+    @cached_property
+    def first_words(self) -> Words:
+        """The lowest word that draws each outcome. The last outcome must be possible."""
+        return np.append(0, self._edges[:-1]).astype(np.uint64) << _SPARE_BITS
+
     def draw(self, words: Words) -> Ranks:
         """One outcome per word, in the shape of `words`."""
         flat = words.reshape(-1)
@@ -105,7 +115,8 @@ class Categorical:
             return np.reshape(self._edges.searchsorted(points, side="right"), words.shape).astype(np.int32)
 
         guide, search_steps = self._guide
-        draws: Ranks = guide.take((flat >> np.uint64(64 - self._guide_bits)).view(np.int64), mode="wrap")
+        cells = (flat >> np.uint64(64 - self._guide_bits)).view(np.int64)
+        draws: Ranks = guide.take(cells, mode="wrap").astype(np.int32, copy=False)
         undecided = np.flatnonzero(draws < 0)
         points = (flat.take(undecided) >> _SPARE_BITS).view(np.int64)
         found = ~draws.take(undecided).astype(np.int64)
@@ -115,14 +126,16 @@ class Categorical:
         return draws.reshape(words.shape)
 
     @cached_property
-    def _guide(self) -> tuple[Ranks, list[int]]:
+    def _guide(self) -> tuple[NDArray[Any], list[int]]:
         """The outcome for each value of a word's top bits, and the steps of a binary search inside one such cell.
 
         A cell that holds an edge stores the bitwise complement of its lowest outcome.
         """
         shift = _UNIFORM_BITS - self._guide_bits
         cells_below = -(-self._edges >> shift)
-        guide = np.repeat(np.arange(len(self._edges), dtype=np.int32), np.diff(cells_below, prepend=0))
+        # Look-ups wait on the processor's cache, so half the size is worth having.
+        outcomes = np.arange(len(self._edges), dtype=np.int16 if len(self._edges) <= 2**15 else np.int32)
+        guide = np.repeat(outcomes, np.diff(cells_below, prepend=0))
         split_cells = self._edges[self._edges & ((1 << shift) - 1) != 0] >> shift
         guide[split_cells] = ~guide[split_cells]
         most_edges = int(np.bincount(split_cells, minlength=1).max())

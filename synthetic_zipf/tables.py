@@ -12,7 +12,7 @@ from synthetic_zipf.sources.base import Source
 if TYPE_CHECKING:
     from datasets import Features
 
-_TABLE_TOKENS = 1 << 20
+_TABLE_TOKENS = 1 << 19  # Too few for a source to start threads, since tables are often drawn in a pool.
 _TABLE_ROWS = 1 << 15
 
 

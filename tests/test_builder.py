@@ -128,8 +128,8 @@ def test_a_huge_stream_starts_and_resumes_after_little_work(monkeypatch):
     assert next(iter(stream)) == first
     assert sum(drawn) <= 2**20
     state = stream.state_dict()
-    state["examples_iterable"]["num_chunks_since_previous_state"] = 15_000 % 1048
-    state["examples_iterable"]["previous_state"] |= {"shard_idx": 60_000, "shard_example_idx": 15_000 // 1048 * 1048}
+    state["examples_iterable"]["num_chunks_since_previous_state"] = 15_000 % 524
+    state["examples_iterable"]["previous_state"] |= {"shard_idx": 60_000, "shard_example_idx": 15_000 // 524 * 524}
     stream.load_state_dict(state)
     assert next(iter(stream)) == deep
     assert sum(drawn) < 2 * 10**7

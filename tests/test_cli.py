@@ -27,7 +27,8 @@ def test_show(config, capsys):
 
 
 def test_flags_of_every_kind(capsys, tmp_path):
-    flags = "--num-samples 1e6 --zipf-offset -0.5 --min-seq-len 4 --packed --excluded-token-ids 5,7 9-11 --seed 18446744073709551615"
+    flags = "--num-samples 1e6 --zipf-offset -0.5 --min-seq-len 4 --packed --excluded-token-ids 5,7 9-11"
+    flags += f" --seed {2**64 - 1}"
     expected = sz.Zipf(
         num_samples=10**6,
         zipf_offset=-0.5,

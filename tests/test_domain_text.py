@@ -34,7 +34,7 @@ def test_no_text_is_in_two_splits_whatever_the_seed_order_or_name(domain):
     validation = set(reviews(20_000, "validation", domains={"other": reverse}, seed=1)["text"])
     test = set(reviews(20_000, "test", domains={domain: words}, seed=2, label_noise=0.3)["text"])
     assert train & set(reviews(20_000, domains={"other": reverse}, seed=1)["text"])
-    assert not (train & validation or train & test or validation & test)
+    assert len(train | validation | test) == len(train) + len(validation) + len(test)
 
 
 WORD = st.text("abé2 ,.{}'\"", min_size=1, max_size=6).map(lambda text: " ".join(text.split())).filter(bool)

@@ -9,7 +9,7 @@ import torch
 from support import records
 
 import synthetic_zipf as sz
-from synthetic_zipf.sources import markov
+from synthetic_zipf.sampling import Categorical
 from synthetic_zipf.training import TorchDataset
 
 CARS = {
@@ -58,8 +58,8 @@ def test_markov_tokens_use_the_temperature_and_the_whole_vocabulary():
 
 def test_markov_work_follows_the_token_count_not_the_shape(monkeypatch):
     passes = []
-    where = np.where
-    monkeypatch.setattr(markov.np, "where", lambda *args: passes.append(1) or where(*args))
+    draw = Categorical.draw
+    monkeypatch.setattr(Categorical, "draw", lambda *args: passes.append(1) or draw(*args))
     sz.generate_zipfian_markov_tokens(4096, 256)
     wide = len(passes)
     sz.generate_zipfian_markov_tokens(4, 262_144)

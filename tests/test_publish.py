@@ -61,7 +61,8 @@ def test_anybody_loads_it_with_stock_datasets(hub, tmp_path):
     script = f"""
 import json, datasets
 datasets.config.USE_PARQUET_EXPORT = False
-loads = [datasets.load_dataset({REPO!r}, name, split="train", streaming=s) for name in (None, "domain-text") for s in (0, 1)]
+ways = [(name, streaming) for name in (None, "domain-text") for streaming in (False, True)]
+loads = [datasets.load_dataset({REPO!r}, name, split="train", streaming=streaming) for name, streaming in ways]
 print(json.dumps([[json.loads(data.info.description)["metrics"], list(data)] for data in loads]))
 """
     loaded = json.loads(python("-c", script, env={**os.environ, "HF_HOME": str(tmp_path / "home")}))

@@ -1,3 +1,5 @@
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -5,7 +7,7 @@ from hypothesis import strategies as st
 from support import P_FLOOR, fits
 
 from synthetic_zipf import threads
-from synthetic_zipf.sampling import Categorical, Stream, balanced, chance, integers, uniform, zipf_weights
+from synthetic_zipf.sampling import Categorical, Stream, balanced, integers, uniform, zipf_weights
 
 STREAM = Stream(7, "test", "anything")
 
@@ -33,10 +35,10 @@ def test_draws_are_right_on_both_sides_of_every_edge(weights):
         assert np.array_equal(Categorical(weights).draw(words[-100:]), expected[-100:])
 
 
-@given(st.floats(0, 1), st.lists(st.integers(0, 2**64 - 1), min_size=1))
-def test_chance_is_the_comparison_of_floats(probability, words):
-    words = np.array(words, np.uint64)
-    assert np.array_equal(chance(words, probability), uniform(words) < probability)
+def test_each_outcome_begins_at_its_first_word():
+    law = Categorical(zipf_weights(50, 2))
+    assert law.draw(law.first_words).tolist() == list(range(50))
+    assert law.draw(law.first_words[1:] - np.uint64(1)).tolist() == list(range(49))
 
 
 @given(st.integers(1, 2**24))
@@ -57,10 +59,9 @@ def test_many_large_blocks_are_permuted_in_groups():
 
 
 def test_workers_and_limits_get_one_thread(monkeypatch):
-    from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-
     monkeypatch.setattr(threads.os, "sched_getaffinity", lambda _: range(4), raising=False)
-    monkeypatch.setattr(threads.threading, "main_thread", lambda here=threads.threading.current_thread(): here)
+    here = threads.threading.current_thread()
+    monkeypatch.setattr(threads.threading, "main_thread", lambda: here)
     assert threads.thread_count() == 1
     monkeypatch.delenv("OMP_NUM_THREADS")
     assert threads.thread_count() == 4

@@ -102,14 +102,15 @@ def _record(path: Path, file: str) -> Shard:
 
 def _writer(sink: Any, schema: pa.Schema) -> pq.ParquetWriter:
     # Splitting ids into byte planes leaves zstd the empty high bytes, and is quicker than building a dictionary.
-    leaves = {f"{f.name}.list.element" if pa.types.is_list(f.type) else f.name: f.type for f in schema}
-    id_lists = [leaf for leaf, kind in leaves.items() if kind == pa.list_(pa.int32())]
+    lists = [f"{field.name}.list.element" for field in schema if pa.types.is_list(field.type)]
+    scalars = [field.name for field in schema if not pa.types.is_list(field.type)]
     return pq.ParquetWriter(
         sink,
         schema,
         compression="zstd",
-        use_dictionary=[leaf for leaf in leaves if leaf not in id_lists],
-        column_encoding=dict.fromkeys(id_lists, "BYTE_STREAM_SPLIT"),
-        write_statistics=[leaf for leaf, kind in leaves.items() if not pa.types.is_list(kind)],
+        column_encoding=dict.fromkeys(lists, "BYTE_STREAM_SPLIT"),
+        use_dictionary=scalars,
+        write_statistics=scalars,
+        write_batch_size=1 << 16,
         write_page_index=True,
     )

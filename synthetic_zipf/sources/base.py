@@ -24,7 +24,7 @@ SPLITS = ("train", "validation", "test")
 MAX_SPLIT_TOKENS = 10**13
 
 _BLOCK_TOKENS = 1 << 17
-_THREADS_FROM_TOKENS = 1 << 22
+_THREADS_FROM_TOKENS = 1 << 20
 
 Rows = dict[str, NDArray[Any]]
 RowNumbers = range | Sequence[int] | NDArray[Any]
@@ -166,7 +166,11 @@ class Source(BaseModel):
             )
             for name, dtype in dtypes.items()
         }
-        step = max(1, _BLOCK_TOKENS // self.row_tokens)
+        tokens = count * self.row_tokens
+        threads = min(count, thread_count()) if tokens >= _THREADS_FROM_TOKENS else 1
+        # Small blocks stay in the processor's cache; threads gain more from large ones, which pass the GIL less often.
+        block_tokens = _BLOCK_TOKENS if threads == 1 else min(4 * _BLOCK_TOKENS, tokens // threads)
+        step = max(1, block_tokens // self.row_tokens)
 
         def fill(start: int) -> None:
             part = indices[start : start + step]
@@ -174,8 +178,7 @@ class Source(BaseModel):
             for name, array in result.items():
                 array[start : start + step] = block[name]
 
-        is_large = count > step and count * self.row_tokens >= _THREADS_FROM_TOKENS
-        run_each(fill, range(0, count, step), thread_count() if is_large else 1)
+        run_each(fill, range(0, count, step), threads)
         return result
 
     def _stream(self, split: str, purpose: str) -> Stream:

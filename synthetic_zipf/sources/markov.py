@@ -8,13 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from synthetic_zipf.sampling import Categorical, Floats, Indices, Ranks, Words, chance, entropy_nats, uniform
+from synthetic_zipf.sampling import Categorical, Floats, Indices, Ranks, Words, entropy_nats, word_count
 from synthetic_zipf.sources.kinds import Real
 from synthetic_zipf.sources.language import LanguageSource
 from synthetic_zipf.sources.tokens import zipf_law
 
 _REACH = 3
 _STEPS = (-3, -2, -1, 1, 2, 3)
+_STEP_SIZES = np.array(_STEPS, np.int32)
 
 
 class Markov(LanguageSource):
@@ -57,7 +58,6 @@ class _Chain:
 
     def __init__(self, law_key: tuple[int, float, float], coupling: float, temperature: float) -> None:
         self.marginal = zipf_law(*law_key)
-        self.coupling = coupling
         self.states = np.arange(len(self.marginal.probabilities), dtype=np.int32)
         # Steps off either end of the vocabulary land on these zeros, since negative indices wrap.
         self.p = np.append(self.marginal.probabilities, np.zeros(_REACH))
@@ -65,7 +65,6 @@ class _Chain:
         softmax = np.array([math.exp((1 - abs(d)) / temperature) for d in _STEPS])
         self.proposal_chances = coupling * softmax / softmax.sum()
         self.proposal = Categorical(np.append(self.proposal_chances, 1 - coupling))
-        self.proposal_floors = self.proposal_chances.cumsum() - self.proposal_chances
 
         self.leftover: Floats = np.ones(len(self.states))
         for d in _STEPS:
@@ -100,6 +99,14 @@ class _Chain:
             rows += _surprise(restarting + self.local(self.states, d)) - _surprise(restarting)
         return float((self.marginal.probabilities * rows).sum())
 
+    @cached_property
+    def _acceptance(self) -> Words:
+        """At [i, step]: of the words that propose this step, those below this make up the share S(i, i + d)."""
+        limits = np.empty((len(self.states), len(_STEPS)), np.uint64)
+        for step, d in enumerate(_STEPS):
+            limits[:, step] = self.proposal.first_words[step] + word_count(self.local(self.states, d))
+        return limits
+
     def walk(self, token_words: Words, step_words: Words, starts: Indices) -> Ranks:
         """Runs the chain over flat positions, afresh from each of `starts`.
 
@@ -109,26 +116,17 @@ class _Chain:
         ranks = self.restart.draw(token_words)
         ranks[starts] = self.marginal.draw(token_words[starts])
 
-        proposes = chance(step_words, self.coupling)
+        proposes = step_words < self.proposal.first_words[-1]
         proposes[starts] = False
-        places = np.flatnonzero(proposes)
-        words = step_words.take(places)
-        choices = self.proposal.draw(words).astype(np.intp)
-        steps = np.take(_STEPS, choices, mode="clip")
-        # Where a word fell inside its proposal's interval is a fresh uniform number, which decides acceptance.
-        offsets = uniform(words) - self.proposal_floors.take(choices, mode="clip")
-        widths = self.proposal_chances.take(choices, mode="clip")
-
-        continues = np.diff(places, append=-1) == 1
-        active = np.flatnonzero(np.diff(places, prepend=-2) != 1)
-        while active.size:
-            at = places.take(active)
-            i = ranks.take(at - 1).astype(np.intp)
-            j = i + steps.take(active)
-            p_j = self.p.take(j)
-            accepted = (offsets.take(active) * self.p.take(i) < widths.take(active) * p_j) & (p_j > 0)
-            ranks[at] = np.where(accepted, j, ranks.take(at))
-            active = active.compress(continues.take(active)) + 1
+        at = np.flatnonzero(proposes[1:] > proposes[:-1]) + 1
+        while at.size:
+            words = step_words.take(at)
+            step = self.proposal.draw(words)
+            i, restart = ranks.take(at - 1), ranks.take(at)
+            accepted = words < self._acceptance.take(i * len(_STEPS) + step)
+            ranks[at] = restart + accepted * (i + _STEP_SIZES.take(step) - restart)  # Quicker than np.where.
+            at += 1
+            at = at.compress(proposes.take(at, mode="wrap"))
         return ranks
 
 
