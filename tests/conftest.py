@@ -1,4 +1,5 @@
 import os
+import time
 
 # Before any library reads them.
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
@@ -7,7 +8,9 @@ os.environ["TOKENIZERS_PARALLELISM"] = "false"
 os.environ["OMP_NUM_THREADS"] = "1"
 
 import datasets
+import huggingface_hub
 import pytest
+from hub_standin import TOKEN, Hub
 from hypothesis import HealthCheck, settings
 
 from synthetic_zipf.sources import SOURCES
@@ -24,6 +27,23 @@ def own_datasets_cache(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("HF_DATASETS_CACHE", str(cache))
     monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", cache)
     monkeypatch.setattr(datasets.config, "USE_PARQUET_EXPORT", False)
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    server = Hub()
+    monkeypatch.setenv("HF_ENDPOINT", server.url)
+    monkeypatch.setenv("HF_TOKEN", TOKEN)
+    monkeypatch.setenv("HF_HUB_DISABLE_XET", "1")
+    constants = huggingface_hub.constants
+    template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, server.url)
+    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+    monkeypatch.setattr(constants, "ENDPOINT", server.url)
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", True)
+    monkeypatch.setattr(time, "sleep", lambda seconds, sleep=time.sleep: sleep(min(seconds, 0.001)))
+    yield server
+    server.shutdown()
+    server.server_close()
 
 
 SMALL = {"num_samples": 203, "num_eval_samples": 21}

@@ -3,11 +3,10 @@
 import itertools
 import json
 import os
-import time
 
 import huggingface_hub
 import pytest
-from hub_standin import TOKEN, Hub
+from hub_standin import TOKEN
 from support import contents, python, records, stock
 
 import synthetic_zipf as sz
@@ -18,23 +17,6 @@ REPO = "user/repo"
 OLD = sz.Markov(num_samples=300, num_eval_samples=4, seq_len=8)
 NEW = OLD.replace(seed=1)
 TEXT = sz.DomainText(num_samples=9, num_eval_samples=0)
-
-
-@pytest.fixture
-def hub(monkeypatch):
-    server = Hub()
-    monkeypatch.setenv("HF_ENDPOINT", server.url)
-    monkeypatch.setenv("HF_TOKEN", TOKEN)
-    monkeypatch.setenv("HF_HUB_DISABLE_XET", "1")
-    constants = huggingface_hub.constants
-    template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, server.url)
-    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
-    monkeypatch.setattr(constants, "ENDPOINT", server.url)
-    monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", True)
-    monkeypatch.setattr(time, "sleep", lambda seconds, sleep=time.sleep: sleep(min(seconds, 0.001)))
-    yield server
-    server.shutdown()
-    server.server_close()
 
 
 def exported(folder, *sources):
