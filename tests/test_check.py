@@ -70,6 +70,23 @@ def test_no_honest_run_is_broken(name, tmp_path):
     assert codes(trainer, SOURCE) == []
 
 
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"vocab_size": 32, "zipf_param": 0, "transition_temp": 5},
+        {"zipf_param": 0, "coupling": 0.6},
+        {"vocab_size": 256, "zipf_param": 0, "coupling": 0.99, "transition_temp": 0.2},
+    ],
+)
+def test_an_early_blur_over_nearby_ranks_is_no_fault(params, tmp_path):
+    """These honest models are nearer to the two-step law than to the right one, or half copy their input."""
+    source = SOURCE.replace(**params)
+    for steps in (3, 12, 40):
+        net = tiny.model("neox", vocab_size=source.vocab_size, tie_word_embeddings=True)
+        tiny.trained(tmp_path, net, source, steps=steps, args={"learning_rate": 0.03})
+        assert codes(net, source, trained=True) == []
+
+
 def test_honest_pipelines_of_other_shapes(tmp_path):
     """Labels shifted in the data or the collator and not in the loss, and losses of the user's own."""
 

@@ -12,7 +12,7 @@ from synthetic_zipf.training.predictor import Predictor
 from synthetic_zipf.training.report import Finding, Outcome, Skipped
 from synthetic_zipf.training.scoring import layout, predicts_next, token_losses, unigram_nats
 
-_LAW_CELLS = 1 << 22
+_LAW_CELLS = 1 << 20
 _MAX_LAWS = 512
 
 
@@ -28,7 +28,7 @@ def _copies_its_input(source: LanguageSource, rows: Rows, logits: torch.Tensor) 
         yield Skipped("labels-not-shifted", "this source repeats itself so often that copying the input is right")
         return
     loss = token_losses(logits, rows["input_ids"][:, :-1])[predicts_next(rows)].mean()
-    if loss < unigram_nats(source) / 4:
+    if loss < 0.1:
         evidence = f"The model predicts the token it was just given, at a loss of {loss:.3f} nats."
         yield Finding("labels-not-shifted", evidence, is_proof=False)
 
@@ -45,14 +45,18 @@ def _predicts_two_ahead(source: LanguageSource, rows: Rows, logits: torch.Tensor
     now[np.arange(count), vocabulary.ranks_of(rows["input_ids"][row, place])] = 1
     one_step = source.advance(now)
     two_steps = source.advance(one_step)
-    from_unigram = _divergence_nats(two_steps, np.log(source.marginal.probabilities))
-    if from_unigram < 0.05:
-        yield Skipped("labels-shifted-twice", "in this source a token says too little about the one after next")
+    lookalike = _honest_lookalike(source, now, two_steps)
+    to_lookalike = _divergence_nats(two_steps, lookalike)
+    if to_lookalike < 0.03:
+        yield Skipped("labels-shifted-twice", "in this source, predicting two ahead looks like being half-trained")
         return
-    model = logits[row, place].cpu()[:, vocabulary.ids.astype(np.int64)].double().log_softmax(-1).numpy()
+    model = logits[row, place].cpu()[:, vocabulary.ids.astype(np.int64)].double().softmax(-1).numpy()
     to_two, to_one = _divergence_nats(two_steps, model), _divergence_nats(one_step, model)
-    # A model that has learnt nothing yet is also nearer to the two-step law, but no nearer than the unigram law is.
-    if to_two < 0.4 * min(to_one, from_unigram):
+    # How far the model has come from the lookalike (0) to the two-step law (1), where the two differ.
+    contrast = (two_steps - lookalike) / (two_steps + lookalike)
+    progress = ((model - lookalike) * contrast).sum() / ((two_steps - lookalike) * contrast).sum()
+    # The thresholds lie between tiny faulty models and honest ones early in training, which often meet one of them.
+    if to_two < to_one / 5 and to_two < 2.5 * to_lookalike and progress > 0.35:
         evidence = (
             f"The model's predictions are {to_two:.3f} nats from the true law of the token after next, "
             f"and {to_one:.3f} from that of the next token."
@@ -60,9 +64,25 @@ def _predicts_two_ahead(source: LanguageSource, rows: Rows, logits: torch.Tensor
         yield Finding("labels-shifted-twice", evidence, is_proof=False)
 
 
-def _divergence_nats(laws: Floats, log_model: Floats) -> float:
+def _honest_lookalike(source: LanguageSource, now: Floats, two_steps: Floats) -> Floats:
+    """The nearest that a half-trained honest model is likely to come to the two-step law.
+
+    Such a model mixes the right law with its input, the unigram law and a blur over nearby ranks. Expectation
+    maximisation finds the weights.
+    """
+    blurs = [now]
+    for _ in range(4):
+        blurs.append((blurs[-1] + source.advance(blurs[-1])) / 2)
+    parts = np.stack(np.broadcast_arrays(source.advance(now), now, source.marginal.probabilities, blurs[2], blurs[4]))
+    weights = np.full(len(parts), 1 / len(parts))
+    for _ in range(100):
+        weights *= np.tensordot(parts, two_steps / np.tensordot(weights, parts, 1), 2) / len(now)
+    return np.tensordot(weights, parts, 1)
+
+
+def _divergence_nats(laws: Floats, model: Floats) -> float:
     """The mean over rows of KL(law || model)."""
-    return float((laws * (np.log(np.maximum(laws, 1e-300)) - log_model)).sum(axis=1).mean())
+    return float((laws * np.log(np.maximum(laws, 1e-300) / np.maximum(model, 1e-300))).sum(axis=1).mean())
 
 
 def _expects_padding(source: LanguageSource, rows: Rows, logits: torch.Tensor) -> Iterator[Outcome]:
