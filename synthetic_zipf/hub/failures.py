@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from huggingface_hub.errors import HfHubHTTPError
-from huggingface_hub.utils import httpx
+from huggingface_hub.utils import httpx  # type: ignore[attr-defined]
 
 _LONGEST_WAIT_SECONDS = 60
 _CONFLICTS = (409, 412)
