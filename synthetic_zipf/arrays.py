@@ -13,7 +13,10 @@ def integer_array(values: Any, name: str) -> NDArray[Any]:
     """A tensor on any device, an array or nested lists, as a NumPy array of integers or booleans."""
     if hasattr(values, "detach"):
         values = (values.float() if values.is_floating_point() else values).detach().cpu()  # NumPy has no bfloat16.
-    array = np.asarray(values)
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise ValueError(f"The rows of {name} differ in length: pad them.") from None
     if array.size == 0:
         return array.astype(np.int64)
     if array.dtype.kind not in "biu":

@@ -22,6 +22,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         arguments = _parse(argv)
         arguments.run(arguments)
+    except BrokenPipeError:  # Whoever was reading, such as `head`, has seen enough.
+        return 141
     except (ValueError, OSError, ModuleNotFoundError) as error:
         print(f"synthetic-zipf: {error}", file=sys.stderr)
         return 1

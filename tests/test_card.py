@@ -104,3 +104,19 @@ def test_a_deleted_card_comes_back_whole(tmp_path):
         sz.verify(tmp_path)
     sz.export(SMALL, tmp_path)
     assert contents(tmp_path) == before
+
+
+def test_the_owners_only_config_stays_the_default(tmp_path):
+    datasets.Dataset.from_dict({"a": [1]}).to_parquet(tmp_path / "data/train-0.parquet")
+    (tmp_path / "README.md").write_text("---\nconfigs:\n- config_name: mine\n  data_files: data/train-*\n---\n")
+    sz.export(SMALL, tmp_path)
+    assert (stock(tmp_path), stock(tmp_path, "markov")) == ([{"a": 1}], records(SMALL))
+
+
+def test_a_first_config_in_another_format_is_refused(tmp_path):
+    (tmp_path / "a.csv").write_text("a\n1\n")
+    card = "---\nconfigs:\n- config_name: mine\n  data_files:\n  - {split: train, path: [a.csv]}\n---\n"
+    (tmp_path / "README.md").write_text(card)
+    with pytest.raises(ValueError, match="not Parquet"):
+        sz.export(SMALL, tmp_path)
+    assert stock(tmp_path) == [{"a": 1}]

@@ -132,7 +132,7 @@ def test_stock_gpt2_under_reports_and_the_cure_works(tmp_path):
     source = SOURCE.replace(min_seq_len=None)
     (finding,) = check(tiny.trainer(tmp_path, tiny.model("gpt2"), source), source).findings
     assert finding.code == "loss-misreported"
-    assert f"{31 / 32:.4f}" in finding.evidence
+    assert float(finding.evidence.split(" times")[0].split()[-1]) == pytest.approx(31 / 32, abs=1e-4)
     assert 'loss_type = "ForCausalLM"' in finding.cure
     cured = tiny.model("gpt2")
     cured.loss_type = "ForCausalLM"
@@ -264,6 +264,7 @@ def test_a_training_set_that_cannot_be_read_twice_is_left_alone(tmp_path):
         (tiny.model(), sz.Markov(), "has 64 ids"),
         (torch.nn.Embedding(64, 8), SOURCE, "has 8 ids"),
         (torch.nn.Identity(), SOURCE, "no logits"),
+        (torch.nn.Embedding(50, 64), SOURCE, "failed on ids .* up to 63"),
         ("gpt2", SOURCE, "pass a Trainer"),
     ],
 )

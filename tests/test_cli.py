@@ -65,6 +65,7 @@ def test_export_all_gives_each_flag_to_the_configs_that_declare_it(capsys, tmp_p
         ("export zipf data --zipf-param nan", "zipf_param=nan"),
         ("export zipf data --excluded-token-ids 9-x", "excluded_token_ids='9-x'"),
         ("export zipf data --num-proc 0", "num_proc=0"),
+        ("export zipf data --scheduler nonsense://x", "tcp://HOST:PORT"),
         ("export zipf data more", "unexpected argument"),
         ("export all data --seq-len 2", "seq_len=2"),
         ("export all data --name x", "--name"),

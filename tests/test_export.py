@@ -16,7 +16,7 @@ import pandas as pd
 import polars as pl
 import pyarrow.parquet as pq
 import pytest
-from support import contents, records, stock
+from support import ROOT, contents, records, stock
 
 import synthetic_zipf as sz
 from synthetic_zipf.hub import card, shards
@@ -257,3 +257,12 @@ def test_processes_and_executors_write_the_same_bytes(tmp_path, three_shards):
     with ThreadPoolExecutor(2) as pool:
         sz.export(NEW, tmp_path / "threads", executor=pool)
     assert contents(tmp_path / "alone") == contents(tmp_path / "processes") == contents(tmp_path / "threads")
+
+
+@pytest.mark.parametrize("stored", sorted((ROOT / "tests/exports").iterdir()), ids=lambda path: path.name)
+def test_a_folder_of_each_released_format_opens_and_takes_more(stored, tmp_path):
+    folder = shutil.copytree(stored, tmp_path / "data")
+    rows = stock(folder)
+    assert (list(sz.verify(folder).configs), len(rows)) == (["markov"], 5)
+    sz.export(OTHER, folder)
+    assert (list(sz.verify(folder).configs), stock(folder)) == (["markov", "domain-text"], rows)

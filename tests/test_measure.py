@@ -69,6 +69,12 @@ def test_arrays_of_any_layout():
     assert sz.measure(ids.reshape(2, 3, 7)) == sz.measure(list(ids)) == by_hand(ids.tolist())
 
 
+def test_batches_from_a_loader_are_rows():
+    dataset = TorchDataset(sz.Markov(num_samples=50, seq_len=4, min_seq_len=2))
+    assert sz.measure(torch.utils.data.DataLoader(dataset, batch_size=8)) == sz.measure(dataset)
+    assert sz.measure(dataset[:]["labels"].split(8)) == sz.measure(dataset)
+
+
 def test_pairs_stay_inside_packed_documents():
     assert sz.measure({"input_ids": [[1, 2, 1, 3]], "position_ids": [[0, 1, 0, 1]]}) == by_hand([[1, 2], [1, 3]])
 

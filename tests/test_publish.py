@@ -126,11 +126,13 @@ def test_local_prose_goes_up_where_the_hub_has_none(hub, tmp_path):
         {"README.md": b"---\nconfigs:\n- config_name: markov\n  data_files: a.csv\n---\n"},
         {f"markov/{OLD.fingerprint()}/train-00000-of-00001.parquet": b"theirs"},
         {"synthetic-zipf.manifest.json": b"[]"},
+        {"data/train.csv": b"a\n1"},
+        {"README.md": b"---\nconfigs:\n- config_name: mine\n  data_files: data/*\n---\n", "data/a.csv": b"a\n1"},
     ],
 )
 def test_the_owners_configs_and_files_are_not_replaced(hub, tmp_path, theirs):
     hub.create(REPO).commit(theirs)
-    with pytest.raises(ValueError, match=r"another name|not ours"):
+    with pytest.raises(ValueError, match=r"another (name|repo|folder)|not ours"):
         sz.publish(exported(tmp_path, OLD), REPO)
     assert len(hub.repos[REPO].commits) == 2
 

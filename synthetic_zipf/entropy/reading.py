@@ -1,8 +1,10 @@
 """Reads arrays, tensors and datasets as blocks of tokens."""
 
+import math
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, islice
+from operator import length_hint
 from typing import Any
 
 import numpy as np
@@ -78,7 +80,7 @@ def _row_batches(rows: Iterator[Any]) -> Iterator[Columns]:
 
 
 def _batch_rows(first_row: Any) -> int:
-    length = len(first_row) if hasattr(first_row, "__len__") else 0
+    length = math.prod(first_row.shape) if hasattr(first_row, "shape") else length_hint(first_row)
     return min(_MAX_BATCH_ROWS, max(1, _BLOCK_TOKENS // max(64, length)))
 
 
@@ -91,11 +93,12 @@ def _flatten(column: Any, name: str) -> tuple[NDArray[Any], NDArray[Any]]:
         return values, column.value_lengths().fill_null(0).to_numpy()
     if _is_numeric_array(column):
         array = np.atleast_1d(integer_array(column, name))
-        return array.reshape(-1), np.full(np.prod(array.shape[:-1], dtype=np.int64), array.shape[-1])
-    rows = [integer_array(row, name) for row in column]
-    if not rows or rows[0].ndim == 0:
-        return _flatten(np.array(rows), name)
-    return np.concatenate([row.reshape(-1) for row in rows]), np.array([row.size for row in rows])
+        return array.reshape(-1), np.full(math.prod(array.shape[:-1]), array.shape[-1])
+    items = [integer_array(item, name) for item in column]  # Tokens, rows, or whole batches from a DataLoader.
+    if not items or items[0].ndim == 0:
+        return _flatten(np.array(items), name)
+    values, lengths = zip(*(_flatten(item, name) for item in items), strict=True)
+    return np.concatenate(values), np.concatenate(lengths)
 
 
 def _tokens(columns: Columns) -> Iterator[Block]:

@@ -56,6 +56,8 @@ def updated_card(readme: Readme, before: Manifest, after: Manifest) -> bytes:
         if readme.metadata.get(key) == previous.get(key):
             readme.set(key, value)
 
+    if len(names := readme.config_names()) == 1 and names[0] not in (*after.configs, "default"):
+        readme.make_default(names[0])  # The owner's only config is the default, and would not be beside ours.
     for name, entry in after.configs.items():
         config: dict[str, Any] = {"config_name": name, "data_files": _data_files(name, entry)}
         if readme.item("configs", name).get("default") or not readme.config_names():

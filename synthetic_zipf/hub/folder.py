@@ -18,6 +18,7 @@ from pydantic import BaseModel
 from synthetic_zipf.files import replacing
 from synthetic_zipf.hub.card import updated_card
 from synthetic_zipf.hub.manifest import CARD, MANIFEST, Entry, Manifest, Name
+from synthetic_zipf.hub.neighbours import check_first_config_is_parquet, check_name_is_free
 from synthetic_zipf.hub.readme import Readme
 
 _STATE = ".synthetic-zipf"
@@ -73,7 +74,10 @@ class ExportFolder:
     def prepare(self, name: str, fingerprint: str, files: list[str]) -> Path:
         """Refuses a name or a file that is somebody else's, and returns the folder to stage `files` in."""
         manifest = Manifest.read(self.path)
-        self.readme().check_free(name, list(manifest.configs))
+        readme = self.readme()
+        check_name_is_free(readme, name, manifest.configs)
+        present = (path.relative_to(self.path).as_posix() for path in self.path.rglob("*") if path.is_file())
+        check_first_config_is_parquet(readme, manifest.configs, present)
         ours = manifest.files()
         taken = [d for d in (name, f"{name}/{fingerprint}") if (self.path / d).is_file()]
         taken += [p for file in files if (p := f"{name}/{fingerprint}/{file}") not in ours and (self.path / p).exists()]

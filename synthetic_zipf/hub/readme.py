@@ -55,13 +55,10 @@ class Readme:
         """The item for the config `name` in the list `key`, or an empty one."""
         return next((item for item in self._items(key) if _name(item) == name), {})
 
-    def check_free(self, name: str, ours: list[str]) -> None:
-        """Refuses a name that the owner's configs have, or that differs from another only in letter case."""
-        for other in self.config_names() + ours:
-            if other.lower() == name.lower() and name not in ours:
-                raise ValueError(
-                    f"{self.where} already has a config {other!r} that this would replace: use another name."
-                )
+    def make_default(self, name: str) -> None:
+        """Adds `default: true` to a config's item, whose text otherwise stays as it is."""
+        for items in self._lists("configs"):
+            items[self.config_names().index(name)]["default"] = True
 
     def put_item(self, key: str, item: dict[str, Any]) -> None:
         """Replaces the item of the same config in the list `key`, or appends it."""

@@ -56,6 +56,11 @@ def dask_executor(address: str) -> Iterator[Executor]:
     """An executor on the Dask cluster whose scheduler listens at `address`."""
     with needs_extra("dask"):
         from distributed import Client
+        from distributed.comm.addressing import get_address_host_port
 
+    try:
+        get_address_host_port(address)  # A client that is given a bad address takes a minute to shut down.
+    except ValueError:
+        raise ValueError(f"{address!r} is not a scheduler's address: write it as tcp://HOST:PORT.") from None
     with Client(address, set_as_default=False) as client:
         yield client.get_executor(pure=False)

@@ -40,14 +40,13 @@ def check(trainer_or_model: Any, source: Source, *, trained: bool | None = None,
     if isinstance(size := getattr(getattr(model, "config", None), "vocab_size", None), int):
         check_vocabulary(size, source)  # Now, since a missing embedding would fail without saying why.
 
-    with Predictor(model).leaving_no_trace():
-        pipeline = Pipeline(trainer_or_model, source) if is_trainer else None
-        predictor = Predictor(model, pipeline.collate_in_line if pipeline else None)
+    predictor = Pipeline(trainer_or_model, source) if is_trainer else Predictor(model)
+    with predictor.leaving_no_trace():
         batches = _held_out_batches(source)
         score = Score.of(np.concatenate([row_totals(source, rows, predictor(rows)) for rows in batches]))
         if trained is None:
-            trained = pipeline is not None and _has_learnt(pipeline, source)
-        outcomes = list(_probe(predictor, pipeline, source, score, batches[0], trained))
+            trained = isinstance(predictor, Pipeline) and _has_learnt(predictor, source)
+        outcomes = list(_probe(predictor, source, score, batches[0], trained))
 
     findings: dict[str, Finding] = {}
     for finding in (outcome for outcome in outcomes if isinstance(outcome, Finding)):
@@ -64,9 +63,7 @@ def check(trainer_or_model: Any, source: Source, *, trained: bool | None = None,
     )
 
 
-def _probe(
-    predictor: Predictor, pipeline: Pipeline | None, source: LanguageSource, score: Score, rows: Rows, trained: bool
-) -> Iterator[Outcome]:
+def _probe(predictor: Predictor, source: LanguageSource, score: Score, rows: Rows, trained: bool) -> Iterator[Outcome]:
     """Proofs come before signs, since the first finding of each code is the one reported."""
     if not math.isfinite(score.model):
         yield Finding("non-finite", f"The loss from the model's logits is {score.model}.")
@@ -76,20 +73,22 @@ def _probe(
     count = min(max(2, len(rows["input_ids"])), _PERTURBED_ROWS)
     yield from leaks.future(predictor, source, count)
     yield from leaks.likelihood_bound(score)
-    yield from leaks.documents(predictor, source, count, pipeline)
+    yield from leaks.documents(predictor, source, count)
     if source.packed or source.min_seq_len in (None, source.seq_len):
         yield Skipped("padding-scored", "this source has no padding")
 
-    if pipeline is None:
+    if not isinstance(predictor, Pipeline):
         yield Skipped("loss-misreported", "it needs a Trainer")
-    elif not pipeline.rows:
-        yield Skipped("the collator and the loss", "they need a training set with input_ids that can be read again")
+    elif not predictor.examples:
+        yield Skipped("the collator and the loss", "they need training rows that can be read again, with input_ids")
     else:
-        yield from loss.recomputed(pipeline, predictor, source)
+        yield from loss.recomputed(predictor, source)
         with predictor.leaving_no_trace(training=True):
             yield from leaks.future(predictor, source, count)
-            yield from loss.recomputed(pipeline, predictor, source)
-            yield from loss.logged(pipeline)
+            yield from loss.recomputed(predictor, source)
+            yield from loss.logged(predictor)
+        if predictor.bypassed_collator:
+            yield Skipped("leaks through the collator", "it changes the tokens, so rows went straight to the model")
 
     if trained:
         yield from signs(predictor, source, rows)

@@ -8,10 +8,11 @@ from numpy.typing import NDArray
 
 from synthetic_zipf.sources.base import Rows
 from synthetic_zipf.sources.language import LanguageSource
+from synthetic_zipf.training.examples import unknown_columns
 from synthetic_zipf.training.pipeline import Pipeline
 from synthetic_zipf.training.predictor import Predictor
 from synthetic_zipf.training.report import Finding, Outcome, Skipped
-from synthetic_zipf.training.scoring import Score, layout
+from synthetic_zipf.training.scoring import Score, layout, other_tokens
 
 _BOUND_NATS = 25
 _WATCHED_IDS = 512
@@ -47,23 +48,35 @@ def future(predictor: Predictor, source: LanguageSource, count: int) -> Iterator
             return
 
 
-def documents(predictor: Predictor, source: LanguageSource, count: int, pipeline: Pipeline | None) -> Iterator[Outcome]:
+def documents(predictor: Predictor, source: LanguageSource, count: int) -> Iterator[Outcome]:
     if not source.packed or source.min_seq_len == source.seq_len:
         yield Skipped("documents-leak", "this source does not pack several documents into a row")
         return
-    # Later documents must be long enough to hold a position that predicts something.
+    pipeline = predictor if isinstance(predictor, Pipeline) and predictor.examples else None
+    if pipeline and (unknown := unknown_columns(pipeline.examples)):
+        yield Skipped("documents-leak", f"the training rows' own column {unknown[0]!r} may be what marks documents")
+        return
+    # Shorter documents where need be, so that most rows hold several.
     rows = source.replace(min_seq_len=min(source.min_seq_len or 1, max(1, source.seq_len // 2))).held_out(count)
     first = rows["position_ids"] == np.arange(source.seq_len)
     if change := _influence(predictor, source, rows, changed=first, watched=~first):
         evidence = f"Changing a row's first document moved the logits of later ones by {change:.3g}."
-        if pipeline and (batch := pipeline.collate_in_line(rows)):
-            if "attention_mask" in batch:
-                evidence += (
-                    f" The collator {pipeline.collator_name} adds an attention_mask, which hides the boundaries."
-                )
-            elif "position_ids" not in batch:
-                evidence += f" The collator {pipeline.collator_name} drops position_ids, or the model takes none."
-        yield Finding("documents-leak", evidence)
+        yield Finding("documents-leak", evidence + (_culprit(pipeline, rows) if pipeline else ""))
+
+
+def _culprit(pipeline: Pipeline, rows: Rows) -> str:
+    example, batch = pipeline.examples[0], pipeline.batch_of(rows)
+    collator = f" The collator {pipeline.collator_name}"
+    if "position_ids" not in example:
+        return " The training rows have no position_ids."
+    if "attention_mask" in batch:
+        origin = " The training rows have" if "attention_mask" in example else f"{collator} adds"
+        return f"{origin} an attention_mask, which hides the boundaries."
+    if "position_ids" not in batch:
+        return f"{collator} drops position_ids, or the model takes none."
+    if (batch["position_ids"] == 0).sum() < (rows["position_ids"] == 0).sum():
+        return f"{collator} gives position_ids that do not restart with each document."
+    return ""
 
 
 def _influence(predictor: Predictor, source: LanguageSource, rows: Rows, changed: Mask, watched: Mask) -> float:
@@ -71,11 +84,9 @@ def _influence(predictor: Predictor, source: LanguageSource, rows: Rows, changed
 
     Rounding is measured by changing other rows of the batch, which in a mixture of experts regroups the arithmetic.
     """
-    vocabulary = source.vocabulary
     ids, mask, _ = layout(rows)
-    steps = np.random.default_rng(0).integers(1, len(vocabulary), ids.shape)
-    others = vocabulary.ids[(vocabulary.ranks_of(ids) + steps) % len(vocabulary)]
-    columns = torch.tensor(vocabulary.ids[:_WATCHED_IDS], dtype=torch.long)
+    others = other_tokens(source, ids)
+    columns = torch.tensor(source.vocabulary.ids[:_WATCHED_IDS], dtype=torch.long)
 
     def logits_with(replaced: Mask) -> NDArray[np.float32]:
         logits = predictor({**rows, "input_ids": np.where(replaced, others, ids)})

@@ -11,15 +11,16 @@ from torch import Tensor
 from synthetic_zipf.sources.base import Rows
 from synthetic_zipf.sources.language import LanguageSource
 from synthetic_zipf.training.dataset import TorchDataset
-from synthetic_zipf.training.predictor import Batch
-
-_SAMPLE_ROWS = 64
-
-Row = Mapping[str, Any]
+from synthetic_zipf.training.examples import Row, first_rows, shaped_like
+from synthetic_zipf.training.predictor import Batch, Predictor
+from synthetic_zipf.training.scoring import layout, other_tokens
 
 
-class Pipeline:
+class Pipeline(Predictor):
+    """Predicts through the Trainer's collator, from rows in the form of its training set."""
+
     def __init__(self, trainer: Any, source: LanguageSource) -> None:
+        super().__init__(trainer.model)
         # A copy that logs nowhere and waits for no other process.
         self._trainer = copy.copy(trainer)
         self._trainer.log = lambda *args, **kwargs: None
@@ -27,29 +28,60 @@ class Pipeline:
         self.args.average_tokens_across_devices = False
         self.args._n_gpu = min(self.args.n_gpu, 1)
 
-        self.state = trainer.state
-        self.model = trainer.model
-        self.collator_name = getattr(trainer.data_collator, "__name__", type(trainer.data_collator).__name__)
+        self._source = source
         self._collator = self._trainer._get_collator_with_removed_columns(trainer.data_collator)
-        self.rows = _first_rows(TorchDataset(source) if trainer.train_dataset is None else trainer.train_dataset)
-        """The start of the training set, as the collator receives it; empty where we cannot read it."""
+        self.collator_name = getattr(trainer.data_collator, "__name__", type(trainer.data_collator).__name__)
+        self.state = trainer.state
+        self.bypassed_collator = False
+        """Whether some rows went straight to the model, because their tokens could not be followed."""
 
-    def collate(self, rows: list[Row]) -> Batch:
-        batch: Batch = self._collator(copy.deepcopy(rows))
+        with self.same_randomness():
+            examples = first_rows(TorchDataset(source) if trainer.train_dataset is None else trainer.train_dataset)
+        batch = self.collate(examples[:2]) if examples else None
+        self.examples = examples if isinstance(batch, Mapping) and "input_ids" in batch else []
+        """The start of the training set; empty unless we can read it and its batches have `input_ids`."""
+
+    @property
+    def has_stock_loss(self) -> bool:
+        """Whether transformers computes the loss, and so scores every label that is not -100."""
+        parts = (self._trainer.compute_loss, type(self.model).forward)
+        return self._trainer.compute_loss_func is None and all(p.__module__.startswith("transformers.") for p in parts)
+
+    def __call__(self, rows: Rows) -> Tensor:
+        logits = self._through_collator(rows) if self.examples else None
+        self.bypassed_collator |= logits is None
+        return super().__call__(rows) if logits is None else logits
+
+    def collate(self, examples: list[Row]) -> Batch:
+        with self.same_randomness():
+            batch: Batch = self._collator(copy.deepcopy(examples))
         return batch
 
-    def collate_in_line(self, rows: Rows) -> Batch | None:
-        """The batch for rows of ours, or None if the collator moves or changes their tokens."""
-        if not self.rows:
+    def batch_of(self, rows: Rows) -> Batch:
+        return self.collate(shaped_like(self.examples, rows))
+
+    def _through_collator(self, rows: Rows) -> Tensor | None:
+        ids, mask, _ = layout(rows)
+        batch = self.batch_of(rows)
+        collated = layout(batch)[0]
+        width = max(ids.shape[1] - 1, min(ids.shape[1], collated.shape[1]))
+        if np.array_equal(collated[:, :width], ids[:, :width]):
+            return self.on_batch(batch)[:, :width]
+
+        # The collator has moved the tokens, by padding, flattening or a prefix. Changing them all shows where to.
+        real = mask != 0
+        changed = layout(self.batch_of({**rows, "input_ids": np.where(real, other_tokens(self._source, ids), ids)}))[0]
+        if changed.shape != collated.shape:
             return None
-        like = self.rows[0]["input_ids"]
-        count, length = rows["input_ids"].shape
-        batch = self.collate(
-            [{k: in_format_of(like, v[i]) for k, v in rows.items() if v.ndim == 2} for i in range(count)]
-        )
-        ids = batch["input_ids"][:, :length].cpu().numpy()
-        in_line = ids.shape[1] >= length - 1 and np.array_equal(ids, rows["input_ids"][:, : ids.shape[1]])
-        return batch if in_line else None
+        places = changed != collated
+        columns = np.arange(ids.shape[1])
+        for kept in (real, real & (columns < columns[-1]), columns < real.sum(axis=1, keepdims=True) - 1):
+            if np.array_equal(collated[places], ids[kept]):
+                found = self.on_batch(batch)[torch.from_numpy(places)]
+                logits = found.new_zeros(*ids.shape, found.shape[-1])
+                logits[torch.from_numpy(kept)] = found
+                return logits
+        return None
 
     def reported_loss(self, batch: Batch) -> Tensor:
         """The loss that the Trainer would log, in the model's present mode, were every batch of a step this one."""
@@ -57,29 +89,10 @@ class Pipeline:
         steps = self.args.gradient_accumulation_steps if self.model.training else 1
         _, items = trainer.get_batch_samples(iter([batch] * steps), steps, self.args.device)
         inputs = trainer._prepare_inputs(copy.deepcopy(batch))
-        with trainer.compute_loss_context_manager():
+        with self.same_randomness(), trainer.compute_loss_context_manager():
             loss: Tensor = trainer.compute_loss(self.model, inputs, num_items_in_batch=items).mean()
         # Trainer sums the batches' losses where it takes them to be shares of the step's loss, and else averages them.
         are_shares = getattr(trainer, "loss_is_scaled_for_ga", None)
         if are_shares is None:
             are_shares = (trainer.model_accepts_loss_kwargs and items is not None) or trainer.compute_loss_func
         return loss * steps if are_shares else loss
-
-
-def in_format_of(like: Any, values: Any) -> Any:
-    """An array as a tensor, an array or a list: whichever `like` is."""
-    values = np.array(values, np.int64)
-    return (
-        torch.from_numpy(values) if isinstance(like, Tensor) else values if hasattr(like, "shape") else values.tolist()
-    )
-
-
-def _first_rows(dataset: Any) -> list[Row]:
-    """Empty for a dataset that reading might use up, or whose rows have no `input_ids`."""
-    if hasattr(dataset, "take") and hasattr(dataset, "state_dict"):
-        rows = list(dataset.take(_SAMPLE_ROWS))
-    elif hasattr(dataset, "__len__") and not isinstance(dataset, torch.utils.data.IterableDataset):
-        rows = [dataset[i] for i in range(min(len(dataset), _SAMPLE_ROWS))]
-    else:
-        rows = []
-    return rows if rows and isinstance(rows[0], Mapping) and "input_ids" in rows[0] else []

@@ -69,9 +69,23 @@ def layout(batch: Batch) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
 
 def predicts_next(batch: Batch) -> NDArray[np.bool_]:
     """Whether the token after each position, the last one aside, belongs to the same document."""
-    _, mask, positions = layout(batch)
+    ids, mask, positions = layout(batch)
     scored: NDArray[np.bool_] = (mask[:, :-1] != 0) & (mask[:, 1:] != 0) & (positions[:, 1:] != 0)
+    # Trainer drops the columns that a model does not take, and then only the labels show padding and boundaries.
+    if getattr(batch.get("labels"), "shape", None) == ids.shape:
+        labels = integer_array(batch["labels"], "labels")
+        for aligned in (labels[:, 1:], labels[:, :-1]):
+            if ((aligned < 0) | (aligned == ids[:, 1:])).all():
+                return scored & (aligned >= 0)
     return scored
+
+
+def other_tokens(source: LanguageSource, ids: NDArray[Any]) -> NDArray[Any]:
+    """For each id, a different usable one."""
+    vocabulary = source.vocabulary
+    steps = np.random.default_rng(0).integers(1, len(vocabulary), ids.shape)
+    others: NDArray[Any] = vocabulary.ids[(vocabulary.ranks_of(ids) + steps) % len(vocabulary)]
+    return others
 
 
 def token_losses(logits: Tensor, targets: Any) -> Floats:

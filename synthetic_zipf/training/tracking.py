@@ -16,6 +16,8 @@ def track_entropy(trainer: Any, source: Source) -> None:
     with needs_extra("train"):
         from synthetic_zipf.training.callback import EntropyCallback
 
+    if not hasattr(trainer, "callback_handler"):
+        raise ValueError(f"track_entropy takes a Trainer, not a {type(trainer).__name__}.")
     callback = EntropyCallback(language_source(source), trainer.accelerator)
     trainer.remove_callback(EntropyCallback)
     # Reporters are callbacks too, and see only what was added before their turn.
