@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import re
 import sys
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -25,7 +26,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # Whoever was reading, such as `head`, has seen enough.
         return 141
     except (ValueError, OSError, ModuleNotFoundError) as error:
-        print(f"synthetic-zipf: {error}", file=sys.stderr)
+        print("synthetic-zipf:", re.sub(r"^\[Errno \d+\] ", "", str(error)), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("synthetic-zipf: interrupted.", file=sys.stderr)

@@ -3,6 +3,8 @@
 import itertools
 import json
 import os
+import subprocess
+import sys
 
 import huggingface_hub
 import pytest
@@ -222,3 +224,12 @@ def test_files_that_the_hub_would_ignore_are_not_published_as_missing(hub, tmp_p
     with pytest.raises(ValueError, match="gitignore"):
         sz.publish(exported(tmp_path, OLD), REPO)
     assert len(hub.repos[REPO].commits) == 1
+
+
+def test_a_refused_xet_upload_is_one_message_and_no_commit(hub, tmp_path):
+    hub.fault = lambda method, path: 403 if "xet-write-token" in path else None
+    environment = {**os.environ, "HF_HOME": str(tmp_path / "home"), "HF_HUB_DISABLE_XET": "0"}
+    command = [sys.executable, "-m", "synthetic_zipf", "publish", exported(tmp_path / "data", OLD), REPO]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
+    assert done.stderr.splitlines()[-1].startswith("synthetic-zipf: No permission to write")
+    assert (TOKEN in done.stderr, len(hub.repos[REPO].commits)) == (False, 1)

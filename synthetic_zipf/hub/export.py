@@ -3,8 +3,9 @@
 import errno
 import os
 import shutil
+from collections.abc import Iterator
 from concurrent.futures import Executor
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import pyarrow as pa
@@ -48,7 +49,7 @@ def export(
     target = ExportFolder(Path(folder).expanduser().absolute())
     fingerprint, schema, planned = source.fingerprint(), features(source).arrow_schema, plan_shards(source)
     _check_space(source, schema, target, name)
-    with target.locked():
+    with _explaining_a_full_disk(), target.locked():
         staging = target.prepare(name, fingerprint, [shard.file for shard in planned])
         job = Job(source, fingerprint, schema, staging, target.scratch)
         done = _intact_shards(target.path, name, fingerprint)
@@ -62,6 +63,18 @@ def export(
             splits={split: [done[s.file] for s in planned if s.split == split] for split in source.split_sizes},
         )
         target.install(name, entry)
+
+
+@contextmanager
+def _explaining_a_full_disk() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno != errno.ENOSPC:
+            raise
+        raise OSError(
+            errno.ENOSPC, "The disk is full. Free some space and export again: finished shards are kept."
+        ) from error
 
 
 def _check_space(source: Source, schema: pa.Schema, target: ExportFolder, name: str) -> None:
@@ -79,7 +92,7 @@ def _check_space(source: Source, schema: pa.Schema, target: ExportFolder, name: 
         raise OSError(
             errno.ENOSPC,
             f"Not enough disk space: this export needs about {needed / 1e6:,.0f} MB, and {existing} has "
-            f"{free / 1e6:,.0f} MB free. Export fewer rows, or stream them",
+            f"{free / 1e6:,.0f} MB free. Export fewer rows, or stream them.",
         )
 
 

@@ -1,5 +1,6 @@
 """A failed request to the Hub: whether to try again, and what to tell the user."""
 
+import re
 from dataclasses import dataclass
 
 from huggingface_hub.errors import HfHubHTTPError
@@ -28,8 +29,11 @@ class Failure:
             if isinstance(cause, httpx.HTTPError):
                 return cls(None, str(cause))
             cause = cause.__cause__
-        # Xet transfers run in Rust, and raise built-in errors.
-        return cls(None, str(error)) if isinstance(error, ConnectionError | TimeoutError | RuntimeError) else None
+        if not isinstance(error, ConnectionError | TimeoutError | RuntimeError):
+            return None
+        # Xet transfers run in Rust, and raise built-in errors that give the status only in words.
+        status = re.search(r"HTTP status .*?\((\d{3})", str(error))
+        return cls(int(status[1]) if status else None, str(error))
 
     @property
     def is_passing(self) -> bool:
