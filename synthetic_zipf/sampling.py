@@ -135,7 +135,7 @@ class Categorical:
         cells_below = -(-self._edges >> shift)
         # Look-ups wait on the processor's cache, so half the size is worth having.
         outcomes = np.arange(len(self._edges), dtype=np.int16 if len(self._edges) <= 2**15 else np.int32)
-        guide = np.repeat(outcomes, np.diff(cells_below, prepend=0))
+        guide: NDArray[Any] = np.repeat(outcomes, np.diff(cells_below, prepend=0))
         split_cells = self._edges[self._edges & ((1 << shift) - 1) != 0] >> shift
         guide[split_cells] = ~guide[split_cells]
         most_edges = int(np.bincount(split_cells, minlength=1).max())

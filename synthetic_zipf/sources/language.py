@@ -99,7 +99,8 @@ class LanguageSource(TokenSource):
         given_previous = self._transition(np.roll(ranks, 1, axis=-1), ranks)
         probabilities = np.where(has_context, given_previous, self.marginal.probabilities[ranks])
         with np.errstate(divide="ignore"):
-            return np.where(real, np.log(probabilities * (ranks >= 0)), 0.0)
+            scores: Floats = np.where(real, np.log(probabilities * (ranks >= 0)), 0.0)
+        return scores
 
     def _block(self, split: str, rows: Indices) -> Rows:
         starts = self._packed_starts(split, rows) if self.packed else np.arange(len(rows)) * self.seq_len

@@ -102,4 +102,4 @@ def _influence(predictor: Predictor, source: LanguageSource, rows: Rows, changed
     is_odd = np.arange(len(ids)) % 2 == 1
     noise = max(movement((mask != 0) & half[:, None])[~half].max() for half in (is_odd, ~is_odd))
     change = float(np.quantile(movement(changed), 0.8, method="higher"))
-    return change if change > 5 * noise + _ROUNDING * max(1, np.median(np.abs(base))) else 0.0
+    return change if change > 5 * noise + _ROUNDING * max(1.0, float(np.median(np.abs(base)))) else 0.0

@@ -50,7 +50,7 @@ def _predicts_two_ahead(source: LanguageSource, rows: Rows, logits: torch.Tensor
     if to_lookalike < 0.03:
         yield Skipped("labels-shifted-twice", "in this source, predicting two ahead looks like being half-trained")
         return
-    model = logits[row, place].cpu()[:, vocabulary.ids.astype(np.int64)].double().softmax(-1).numpy()
+    model = logits[row.tolist(), place.tolist()].cpu()[:, vocabulary.ids.astype(np.int64)].double().softmax(-1).numpy()
     to_two, to_one = _divergence_nats(two_steps, model), _divergence_nats(one_step, model)
     # How far the model has come from the lookalike (0) to the two-step law (1), where the two differ.
     contrast = (two_steps - lookalike) / (two_steps + lookalike)
