@@ -7,7 +7,6 @@ how words become values changes users' rows, and needs a new `DATA_VERSION`.
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +18,7 @@ Floats = NDArray[np.float64]
 
 _UNIFORM_BITS = 53
 _SPARE_BITS = np.uint64(64 - _UNIFORM_BITS)
-_MAX_GUIDE_BITS = 20
+_MAX_COARSE_BITS, _MAX_FINE_BITS = 17, 21
 _PLAIN_SEARCH_UP_TO = 1024
 _PERMUTATION_WORDS = 1 << 20
 
@@ -100,7 +99,8 @@ class Categorical:
         cumulative = self.probabilities.cumsum()
         # A draw is the number of edges at or below a word's top 53 bits.
         self._edges = np.ceil(cumulative / cumulative[-1] * 2.0**_UNIFORM_BITS).astype(np.int64)
-        self._guide_bits = min(_MAX_GUIDE_BITS, len(weights).bit_length() + 9)
+        self._coarse_bits = min(_MAX_COARSE_BITS, len(weights).bit_length() + 9)
+        self._fine_bits = min(_MAX_FINE_BITS, len(weights).bit_length() + 6)
 
     @cached_property
     def first_words(self) -> Words:
@@ -114,32 +114,36 @@ class Categorical:
             points = (flat >> _SPARE_BITS).view(np.int64)
             return np.reshape(self._edges.searchsorted(points, side="right"), words.shape).astype(np.int32)
 
-        guide, search_steps = self._guide
-        cells = (flat >> np.uint64(64 - self._guide_bits)).view(np.int64)
-        draws: Ranks = guide.take(cells, mode="wrap").astype(np.int32, copy=False)
+        coarse, fine, search_steps = self._guides
+        draws = coarse.take((flat >> np.uint64(64 - self._coarse_bits)).view(np.int64), mode="wrap")
         undecided = np.flatnonzero(draws < 0)
-        points = (flat.take(undecided) >> _SPARE_BITS).view(np.int64)
-        found = ~draws.take(undecided).astype(np.int64)
+        points = (flat.take(undecided, mode="wrap") >> _SPARE_BITS).view(np.int64)
+        found = fine.take(points >> (_UNIFORM_BITS - self._fine_bits), mode="wrap").astype(np.int64)
         for step in search_steps:
-            found += (self._edges[step - 1 :].take(found, mode="clip") <= points) * step
+            is_past = self._edges[step - 1 :].take(found, mode="clip") <= points
+            found += is_past * step if step > 1 else is_past
         draws[undecided] = found
         return draws.reshape(words.shape)
 
     @cached_property
-    def _guide(self) -> tuple[NDArray[Any], list[int]]:
-        """The outcome for each value of a word's top bits, and the steps of a binary search inside one such cell.
+    def _guides(self) -> tuple[Ranks, Ranks, list[int]]:
+        """Two tables on a word's top bits, and the steps of a binary search inside one cell of the second.
 
-        A cell that holds an edge stores the bitwise complement of its lowest outcome.
+        The first is small enough for the processor's cache, and holds the outcome, or -1 where the cell has several.
+        The second is read only then, and holds the cell's lowest outcome.
         """
-        shift = _UNIFORM_BITS - self._guide_bits
+        coarse, split_cells = self._cells(self._coarse_bits)
+        coarse[split_cells] = -1
+        fine, split_cells = self._cells(self._fine_bits)
+        most_edges = int(np.unique_counts(split_cells).counts.max(initial=0))
+        return coarse, fine, [1 << bit for bit in reversed(range(most_edges.bit_length()))]
+
+    def _cells(self, bits: int) -> tuple[Ranks, Indices]:
+        """The lowest outcome in each of 2^bits equal cells, and the cell of each edge that falls inside one."""
+        shift = _UNIFORM_BITS - bits
         cells_below = -(-self._edges >> shift)
-        # Look-ups wait on the processor's cache, so half the size is worth having.
-        outcomes = np.arange(len(self._edges), dtype=np.int16 if len(self._edges) <= 2**15 else np.int32)
-        guide: NDArray[Any] = np.repeat(outcomes, np.diff(cells_below, prepend=0))
-        split_cells = self._edges[self._edges & ((1 << shift) - 1) != 0] >> shift
-        guide[split_cells] = ~guide[split_cells]
-        most_edges = int(np.bincount(split_cells, minlength=1).max())
-        return guide, [1 << bit for bit in reversed(range(most_edges.bit_length()))]
+        lowest = np.repeat(np.arange(len(self._edges), dtype=np.int32), np.diff(cells_below, prepend=0))
+        return lowest, self._edges[self._edges & ((1 << shift) - 1) != 0] >> shift
 
 
 def zipf_weights(count: int, exponent: float, offset: float = 0.0) -> Floats:

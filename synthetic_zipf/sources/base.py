@@ -169,7 +169,7 @@ class Source(BaseModel):
         tokens = count * self.row_tokens
         threads = min(count, thread_count()) if tokens >= _THREADS_FROM_TOKENS else 1
         # Small blocks stay in the processor's cache; threads gain more from large ones, which pass the GIL less often.
-        block_tokens = _BLOCK_TOKENS if threads == 1 else min(4 * _BLOCK_TOKENS, tokens // threads)
+        block_tokens = _BLOCK_TOKENS if threads == 1 else min(2 * _BLOCK_TOKENS, tokens // threads)
         step = max(1, block_tokens // self.row_tokens)
 
         def fill(start: int) -> None:
