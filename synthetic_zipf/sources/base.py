@@ -26,6 +26,10 @@ MAX_SPLIT_TOKENS = 10**13
 _BLOCK_TOKENS = 1 << 17
 _THREADS_FROM_TOKENS = 1 << 20
 
+# glibc returns free memory to the kernel above twice the largest allocation it has seen freed (mallopt(3)). Left low,
+# that limit makes every block fault its temporaries in again, at half the speed. These pages are never touched.
+bytes(1 << 24)
+
 Rows = dict[str, NDArray[Any]]
 RowNumbers = range | Sequence[int] | NDArray[Any]
 
