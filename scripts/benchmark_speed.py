@@ -20,9 +20,9 @@ import torch
 from scipy.stats.sampling import DiscreteAliasUrn
 
 import synthetic_zipf as sz
-from synthetic_zipf.sampling import zipf_weights
-from synthetic_zipf.sources.text.frames import frame_groups
-from synthetic_zipf.tables import features, tables
+from synthetic_zipf.loading.tables import features, tables
+from synthetic_zipf.sampling.draws import zipf_weights
+from synthetic_zipf.sources.reviews.frames import frame_groups
 from synthetic_zipf.training import TorchDataset
 
 Work = Callable[[], object]

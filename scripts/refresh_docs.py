@@ -5,7 +5,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import synthetic_zipf as sz
-from synthetic_zipf.flags import default_text
+from synthetic_zipf.cli.flags import default_text
 from synthetic_zipf.sources import SOURCES
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -25,7 +25,7 @@ def configs_page() -> str:
     def table(marker: re.Match[str]) -> str:
         shared = SOURCES[marker[3]].parameters() if marker[3] else []
         rows = [
-            f"| `{p.name}` | {default_text(p)} | {p.kind.allowed} | {p.description} |\n"
+            f"| `{p.name}` | {default_text(p)} | {p.allowed} | {p.description} |\n"
             for p in SOURCES[marker[2]].parameters()
             if p not in shared
         ]

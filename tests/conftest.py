@@ -12,8 +12,7 @@ import huggingface_hub
 import pytest
 from hub_standin import TOKEN, Hub
 from hypothesis import HealthCheck, settings
-
-from synthetic_zipf.sources import SOURCES
+from support import VARIANTS
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, max_examples=40, database=None, suppress_health_check=list(HealthCheck)
@@ -44,14 +43,6 @@ def hub(monkeypatch):
     yield server
     server.shutdown()
     server.server_close()
-
-
-SMALL = {"num_samples": 203, "num_eval_samples": 21}
-VARIANTS = {name: config(**SMALL) for name, config in SOURCES.items()} | {
-    "padded": SOURCES["markov"](**SMALL, seq_len=24, min_seq_len=3, entropy_column=True, excluded_token_ids=[2, 7]),
-    "packed": SOURCES["markov"](**SMALL, seq_len=24, min_seq_len=1, packed=True, coupling=0.9),
-    "noisy": SOURCES["classification"](**SMALL, num_classes=5, label_noise=0.2, entropy_column=True),
-}
 
 
 @pytest.fixture(params=VARIANTS)

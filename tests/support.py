@@ -6,10 +6,19 @@ import datasets
 import numpy as np
 from scipy import stats
 
+from synthetic_zipf.sources import SOURCES
+
 ROOT = Path(__file__).parent.parent
 
 # So extreme that a right law never fails, while the wrong laws in these tests fall far below it.
 P_FLOOR = 1e-6
+
+SMALL = {"num_samples": 203, "num_eval_samples": 21}
+VARIANTS = {name: config(**SMALL) for name, config in SOURCES.items()} | {
+    "padded": SOURCES["markov"](**SMALL, seq_len=24, min_seq_len=3, entropy_column=True, excluded_token_ids=[2, 7]),
+    "packed": SOURCES["markov"](**SMALL, seq_len=24, min_seq_len=1, packed=True, coupling=0.9),
+    "noisy": SOURCES["classification"](**SMALL, num_classes=5, label_noise=0.2, entropy_column=True),
+}
 
 
 def records(source, split="train", indices=None):

@@ -6,11 +6,11 @@ from typing import Any
 
 import pandas as pd
 
-from synthetic_zipf.files import replacing
+from synthetic_zipf.foundations.atomic_files import replacing
+from synthetic_zipf.parameters.numbers import check_whole
 from synthetic_zipf.sources.base import MAX_SPLIT_TOKENS
-from synthetic_zipf.sources.domain_text import DomainText
-from synthetic_zipf.sources.kinds import Whole
-from synthetic_zipf.sources.text.domains import built_in_domains
+from synthetic_zipf.sources.reviews.domain_text import DomainText
+from synthetic_zipf.sources.reviews.domains import built_in_domains
 
 DEFAULT_DOMAINS: dict[str, dict[str, list[str]]] = {name: d.word_lists() for name, d in built_in_domains().items()}
 """The built-in word lists. Edits to this dict reach the two functions below, and nothing else."""
@@ -38,7 +38,7 @@ def run_universal_generation(
 
     Writes it to `combined_master_dataset.csv` in `output_dir`, and each domain's reviews to `data_<domain>.csv`.
     """
-    per_domain = Whole(1, MAX_SPLIT_TOKENS).check(total_samples_per_domain, "total_samples_per_domain") or 0
+    per_domain = check_whole("total_samples_per_domain", total_samples_per_domain, 1, MAX_SPLIT_TOKENS)
     source = DomainText(domains=DEFAULT_DOMAINS if domains is None else _looked_up(domains), seed=seed)
     # Each block of rows is a shuffle of two reviews per domain, one of each label; an odd count drops one of the last.
     source = source.replace(num_samples=(per_domain + per_domain % 2) * len(source.domains))

@@ -1,12 +1,12 @@
 """Counts of tokens and of pairs of tokens, in bounded memory."""
 
-import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from synthetic_zipf.sampling import Indices, Words, entropy_nats
+from synthetic_zipf.sampling.draws import Indices, Words
+from synthetic_zipf.sampling.information import NATS_PER_BIT, entropy_bits, entropy_terms
 
 ID_BITS = 26
 
@@ -20,11 +20,6 @@ class Block(NamedTuple):
 
     ids: Indices
     follows: NDArray[np.bool_]
-
-
-def entropy_bits(counts: NDArray[Any]) -> float:
-    """The plug-in estimate: the entropy of the observed shares."""
-    return entropy_nats(counts / counts.sum()) / math.log(2)
 
 
 class TokenCounts:
@@ -67,8 +62,8 @@ class PairCounts:
         self._merge()
         if not (pairs := self._previous.counts.sum()):
             return None
-        joint = sum(_count_log_count(counts) for _, counts in self._buckets)
-        return max(0.0, float((_count_log_count(self._previous.counts) - joint) / pairs))
+        joint = sum(entropy_terms(counts / pairs).sum() for _, counts in self._buckets) / NATS_PER_BIT
+        return max(0.0, float(joint) - entropy_bits(self._previous.counts))
 
     def _merge(self) -> None:
         if not self._pending:
@@ -85,8 +80,3 @@ class PairCounts:
                 keys = keys[order]
                 firsts = np.flatnonzero(np.append(True, keys[1:] != keys[:-1]))
                 self._buckets[number] = keys[firsts], np.add.reduceat(counts[order], firsts, dtype=np.uint32)
-
-
-def _count_log_count(counts: NDArray[Any]) -> float:
-    repeated = counts[counts > 1].astype(np.float64)
-    return float((repeated * np.log2(repeated)).sum())

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from synthetic_zipf.entropy.counts import Block, PairCounts, TokenCounts, entropy_bits
+from synthetic_zipf.entropy.counts import Block, PairCounts, TokenCounts
 from synthetic_zipf.entropy.reading import blocks
+from synthetic_zipf.parameters.numbers import check_whole
+from synthetic_zipf.sampling.information import entropy_bits
 from synthetic_zipf.sources.base import Source
-from synthetic_zipf.sources.kinds import Whole
 
 MAX_BIGRAM_TOKENS = 10**8
 """Distinct pairs keep growing with the sample, so only this many tokens count towards the second figure."""
@@ -22,7 +23,7 @@ def measure(data: Any, max_tokens: int | None = None) -> dict[str, Any]:
     `data` is token ids as an array, a tensor or lists, or any dataset or batch with `input_ids` or `text`. A
     `DatasetDict` gives one result per split. Both figures are biased low on a small sample, the second far more so.
     """
-    max_tokens = Whole(1, 10**15, optional=True).check(max_tokens, "max_tokens")
+    max_tokens = None if max_tokens is None else check_whole("max_tokens", max_tokens, 1, 10**15)
     datasets = sys.modules.get("datasets")
     if datasets and isinstance(data, datasets.DatasetDict | datasets.IterableDatasetDict):
         return {str(name): measure(split, max_tokens) for name, split in data.items()}

@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from synthetic_zipf.arrays import IGNORE_INDEX, integer_array
 from synthetic_zipf.entropy.counts import ID_BITS, Block
-from synthetic_zipf.messages import brief
+from synthetic_zipf.foundations.refusals import brief
+from synthetic_zipf.foundations.user_arrays import IGNORE_INDEX, integer_array
 
 _BLOCK_TOKENS = 1 << 20
 _MAX_BATCH_ROWS = 1 << 13

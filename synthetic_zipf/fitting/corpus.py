@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from datasets.utils import tqdm
 
-from synthetic_zipf.messages import brief
+from synthetic_zipf.foundations.refusals import brief
 
 SAMPLE_CHARACTERS = 1 << 24
 _PIECE_CHARACTERS = 1 << 14

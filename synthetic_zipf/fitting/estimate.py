@@ -13,15 +13,15 @@ from typing import Any
 import numpy as np
 from datasets.utils import tqdm
 
-from synthetic_zipf.entropy.counts import entropy_bits
 from synthetic_zipf.entropy.measure import measure
 from synthetic_zipf.fitting.corpus import sample_corpus
 from synthetic_zipf.fitting.result import Fit, curve, curve_distance
-from synthetic_zipf.messages import needs_extra
-from synthetic_zipf.sampling import Floats
+from synthetic_zipf.foundations.refusals import needs_extra
+from synthetic_zipf.sampling.draws import Floats
+from synthetic_zipf.sampling.information import entropy_bits
 from synthetic_zipf.sources.base import Rows
 from synthetic_zipf.sources.markov import Markov
-from synthetic_zipf.tokenizer import load_tokenizer
+from synthetic_zipf.sources.tokenizer import load_tokenizer
 
 MIN_TOKENS = 10_000
 _ROW_TOKENS = 4096

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
-from synthetic_zipf.files import replacing
-from synthetic_zipf.messages import needs_extra
-from synthetic_zipf.sampling import Floats
+from synthetic_zipf.foundations.atomic_files import replacing
+from synthetic_zipf.foundations.refusals import needs_extra
+from synthetic_zipf.sampling.draws import Floats
 
 _SUFFIXES = (".png", ".svg", ".pdf")
 

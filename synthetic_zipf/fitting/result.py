@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from synthetic_zipf.fitting.plot import plot_curves
-from synthetic_zipf.sampling import Floats
+from synthetic_zipf.sampling.draws import Floats
 from synthetic_zipf.sources.markov import Markov
 
 TOLERANCES = {"unigram_entropy_bits": 0.15, "bigram_entropy_bits": 0.1, "distance": 0.15}

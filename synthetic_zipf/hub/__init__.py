@@ -1,1 +1,1 @@
-"""Exports: Parquet shards, their manifest and card, and publishing them to the Hub."""
+"""Publishing an export on the Hugging Face Hub."""

@@ -8,10 +8,10 @@ from huggingface_hub import CommitOperationAdd, HfApi, get_token
 from huggingface_hub.errors import RepositoryNotFoundError
 from huggingface_hub.utils import httpx, validate_repo_id  # type: ignore[attr-defined]
 
+from synthetic_zipf.exports.manifest import Manifest
+from synthetic_zipf.exports.verify import verify
 from synthetic_zipf.hub.failures import Failure
-from synthetic_zipf.hub.manifest import Manifest
 from synthetic_zipf.hub.remote import Snapshot
-from synthetic_zipf.hub.verify import verify
 
 _WAITS_SECONDS = (1, 2, 4, 8)
 

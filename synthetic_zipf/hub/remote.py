@@ -8,11 +8,11 @@ from tempfile import TemporaryDirectory
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
 from huggingface_hub.hf_api import RepoFile
 
-from synthetic_zipf.hub import neighbours
-from synthetic_zipf.hub.card import updated_card
-from synthetic_zipf.hub.folder import ExportFolder
-from synthetic_zipf.hub.manifest import CARD, MANIFEST, Manifest, Shard
-from synthetic_zipf.hub.readme import Readme
+from synthetic_zipf.exports import ownership
+from synthetic_zipf.exports.card.content import updated_card
+from synthetic_zipf.exports.card.editing import Readme
+from synthetic_zipf.exports.folder import ExportFolder
+from synthetic_zipf.exports.manifest import CARD, MANIFEST, Manifest, Shard
 
 Operation = CommitOperationAdd | CommitOperationDelete
 
@@ -54,9 +54,9 @@ class Snapshot:
         """What to commit so that the repo holds every config of `local`; nothing if it already does."""
         readme = Readme(self.card, f"{CARD} in {self.repo_id}")
         for name in local.configs:
-            neighbours.check_name_is_free(readme, name, self.manifest.configs)
-        neighbours.check_first_config_is_parquet(readme, self.manifest.configs, self.files)
-        neighbours.check_no_dataset_is_hidden(readme, sorted(self.files.keys() - self.manifest.files().keys()))
+            ownership.check_name_is_free(readme, name, self.manifest.configs)
+        ownership.check_first_config_is_parquet(readme, self.manifest.configs, self.files)
+        ownership.check_no_dataset_is_hidden(readme, sorted(self.files.keys() - self.manifest.files().keys()))
         # Another pyarrow writes the same rows as other bytes; that is no reason to upload them again.
         changed = {name: e for name, e in local.configs.items() if not self._has_rows(name, e.fingerprint, folder)}
         after = self.manifest.with_entries(changed)

@@ -3,14 +3,14 @@
 from pkgutil import resolve_name
 from typing import Any
 
-from synthetic_zipf.messages import unknown
+from synthetic_zipf.foundations.refusals import unknown
 from synthetic_zipf.sources.base import Source
 
 _CLASSES = (
     "zipf:Zipf",
     "markov:Markov",
     "classification:Classification",
-    "domain_text:DomainText",
+    "reviews.domain_text:DomainText",
 )
 
 SOURCES: dict[str, type[Source]] = {

@@ -1,24 +1,20 @@
 """What every source is: frozen parameters that are also a distribution over rows."""
 
-import hashlib
-import json
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import Field, model_validator
 
-from synthetic_zipf.arrays import integer_array
-from synthetic_zipf.messages import unknown
-from synthetic_zipf.sampling import Indices, Stream
-from synthetic_zipf.sources.kinds import Kind, Whole
-from synthetic_zipf.threads import run_each, thread_count
-
-DATA_VERSION = 1
-"""Names the mapping from parameters to rows. Raise it whenever any row changes."""
+from synthetic_zipf.foundations.refusals import unknown
+from synthetic_zipf.foundations.threads import run_each, thread_count
+from synthetic_zipf.foundations.user_arrays import integer_array
+from synthetic_zipf.parameters.declared import Parameters
+from synthetic_zipf.sampling.draws import Indices, Stream
+from synthetic_zipf.sources.identity import fingerprint
 
 SPLITS = ("train", "validation", "test")
 MAX_SPLIT_TOKENS = 10**13
@@ -44,46 +40,33 @@ class Column:
     class_names: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
-class Parameter:
-    """One parameter's declaration, as the command line, the card and the docs read it."""
-
-    name: str
-    kind: Kind
-    default: Any
-    description: str
-
-    @property
-    def flag(self) -> str:
-        return "--" + self.name.replace("_", "-")
-
-
-class Source(BaseModel):
+class Source(Parameters):
     """A dataset in which each row is a pure function of (parameters, split, index)."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", validate_default=True, defer_build=True)
-
     config_name: ClassVar[str]
+    data_version: ClassVar[int] = 1
+    """Names the mapping from parameters to rows. A config raises its own whenever any of its rows changes."""
     summary: ClassVar[str]
     task: ClassVar[str]
     """The Hub's task category."""
 
-    seed: Annotated[int, Whole(0, 2**64 - 1)] = Field(default=42, description="Selects the rows.")
-    num_samples: Annotated[int, Whole(1, MAX_SPLIT_TOKENS)] = Field(default=10_000, description="Rows in `train`.")
-    num_eval_samples: Annotated[int, Whole(0, MAX_SPLIT_TOKENS)] = Field(
-        default=1_000, description="Rows in each of `validation` and `test`; 0 leaves those splits out."
+    seed: int = Field(default=42, ge=0, le=2**64 - 1, description="Selects the rows.")
+    num_samples: int = Field(default=10_000, ge=1, le=MAX_SPLIT_TOKENS, description="Rows in `train`.")
+    num_eval_samples: int = Field(
+        default=1_000,
+        ge=0,
+        le=MAX_SPLIT_TOKENS,
+        description="Rows in each of `validation` and `test`; 0 leaves those splits out.",
     )
 
-    if not TYPE_CHECKING:  # Type checkers keep the signature that pydantic derives from the fields.
-
-        def __init__(self, /, **params: Any) -> None:
-            for name in params:
-                if name not in type(self).model_fields:
-                    raise unknown(f"{self.config_name} parameter", name, type(self).model_fields)
-            try:
-                super().__init__(**params)
-            except ValidationError as error:
-                raise error.errors()[0]["ctx"]["error"] from None
+    @model_validator(mode="after")
+    def _check_is_ours(self) -> Self:
+        if not type(self).__module__.startswith(f"{__package__}."):
+            raise ValueError(
+                f"{type(self).__name__} is a subclass of a source, and caches and exports could not tell its rows from "
+                "its parent's: build a config from a function of your own, and change rows with Dataset.map."
+            )
+        return self
 
     @model_validator(mode="after")
     def _check_split_sizes(self) -> Self:
@@ -112,31 +95,9 @@ class Source(BaseModel):
     def _block(self, split: str, rows: Indices) -> Rows:
         """Draws a few rows. The caller copies the columns, so they may be views of each other."""
 
-    @classmethod
-    def parameters(cls) -> list[Parameter]:
-        """The declarations of this config's parameters."""
-        declared = []
-        for name, field in cls.model_fields.items():
-            (kind,) = field.metadata
-            declared.append(Parameter(name, kind, kind.check(field.default, name), field.description or ""))
-        return declared
-
-    def params(self) -> dict[str, Any]:
-        """Every parameter's value as plain JSON data, from which the same source can be built."""
-        return self.model_dump()
-
-    def replace(self, **changes: Any) -> Self:
-        """A copy with some parameters changed, checked like a new source."""
-        return type(self)(**{**dict(self), **changes})
-
-    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
-        """The same as `replace`; pydantic's own would skip validation."""
-        return self.replace(**(update or {}))
-
     def fingerprint(self) -> str:
         """A digest of everything that the rows depend on."""
-        identity = json.dumps([self.config_name, DATA_VERSION, self.params()], sort_keys=True)
-        return hashlib.sha256(identity.encode()).hexdigest()[:16]
+        return fingerprint(self.config_name, self.data_version, self.params(), self.changed())
 
     @property
     def split_sizes(self) -> dict[str, int]:

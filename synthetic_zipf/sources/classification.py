@@ -1,15 +1,14 @@
 """The classification config."""
 
-import math
 from functools import lru_cache
-from typing import Annotated, Self
+from typing import Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
-from synthetic_zipf.sampling import Categorical, Indices, Ranks, balanced, entropy_nats, integers, zipf_weights
+from synthetic_zipf.sampling.draws import Categorical, Indices, Ranks, balanced, integers, zipf_weights
+from synthetic_zipf.sampling.information import entropy_bits
 from synthetic_zipf.sources.base import Column, Rows
-from synthetic_zipf.sources.kinds import Whole
 from synthetic_zipf.sources.labels import LabelNoise, check_noise, label_metrics, with_noise
 from synthetic_zipf.sources.tokens import MAX_SEQ_LEN, TokenSource, VocabSize, row_entropy_bits
 
@@ -24,10 +23,10 @@ class Classification(TokenSource):
     )
     task = "text-classification"
 
-    seq_len: Annotated[int, Whole(3, MAX_SEQ_LEN)] = Field(default=32, description="Tokens in a row.")
+    seq_len: int = Field(default=32, ge=3, le=MAX_SEQ_LEN, description="Tokens in a row.")
     vocab_size: VocabSize = 1_000
-    num_classes: Annotated[int, Whole(2, 2**16)] = Field(
-        default=2, description="Class c is marked by the usable id of rank 10 + 5c."
+    num_classes: int = Field(
+        default=2, ge=2, le=2**16, description="Class c is marked by the usable id of rank 10 + 5c."
     )
     label_noise: LabelNoise = 0.0
 
@@ -59,7 +58,7 @@ class Classification(TokenSource):
         shares = _background(self._law_key, self.num_classes).probabilities * (1 - 1 / self.seq_len)
         shares[_marker_ranks(self.num_classes)] = 1 / (self.seq_len * self.num_classes)
         return {
-            "unigram_entropy_bits": entropy_nats(shares) / math.log(2),
+            "unigram_entropy_bits": entropy_bits(shares),
             **label_metrics(self.label_noise, self.num_classes),
         }
 

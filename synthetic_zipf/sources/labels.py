@@ -6,13 +6,12 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from synthetic_zipf.sampling import Indices, Stream, chance, entropy_nats, integers
-from synthetic_zipf.sources.kinds import Real
+from synthetic_zipf.sampling.draws import Indices, Stream, chance, integers
+from synthetic_zipf.sampling.information import NATS_PER_BIT, entropy_nats
 
 LabelNoise = Annotated[
     float,
-    Real(0, 1),
-    Field(description="Each row's chance of another class's label; below (K - 1) / K for K classes."),
+    Field(ge=0, le=1, description="Each row's chance of another class's label; below (K - 1) / K for K classes."),
 ]
 
 
@@ -35,4 +34,4 @@ def with_noise(labels: Indices, stream: Stream, rows: Indices, noise: float, cla
 
 def label_metrics(noise: float, classes: int) -> dict[str, float]:
     nats = entropy_nats(np.array([noise, 1 - noise])) + noise * math.log(classes - 1)
-    return {"label_entropy_bits": nats / math.log(2), "best_accuracy": 1 - noise}
+    return {"label_entropy_bits": nats / NATS_PER_BIT, "best_accuracy": 1 - noise}

@@ -2,16 +2,17 @@
 
 import math
 from abc import abstractmethod
-from typing import Annotated, Any, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
-from synthetic_zipf.arrays import IGNORE_INDEX, integer_array
-from synthetic_zipf.sampling import Categorical, Floats, Indices, Ranks, entropy_nats, integers
+from synthetic_zipf.foundations.user_arrays import IGNORE_INDEX, integer_array
+from synthetic_zipf.sampling.draws import Categorical, Floats, Indices, Ranks, integers
+from synthetic_zipf.sampling.information import NATS_PER_BIT, entropy_bits
 from synthetic_zipf.sources.base import Column, Rows
-from synthetic_zipf.sources.kinds import Switch, Whole
+from synthetic_zipf.sources.boundaries import continues_document, real_tokens
 from synthetic_zipf.sources.tokens import MAX_SEQ_LEN, TokenSource, row_entropy_bits, zipf_law
 
 
@@ -20,10 +21,13 @@ class LanguageSource(TokenSource):
 
     task = "text-generation"
 
-    min_seq_len: Annotated[int | None, Whole(1, MAX_SEQ_LEN, optional=True)] = Field(
-        default=None, description="Makes document lengths uniform from this to `seq_len`, padded on the right."
+    min_seq_len: int | None = Field(
+        default=None,
+        ge=1,
+        le=MAX_SEQ_LEN,
+        description="Makes document lengths uniform from this to `seq_len`, padded on the right.",
     )
-    packed: Annotated[bool, Switch()] = Field(
+    packed: bool = Field(
         default=False, description="Fills each row with documents in place of padding; needs `min_seq_len`."
     )
 
@@ -72,11 +76,17 @@ class LanguageSource(TokenSource):
     def metrics(self) -> dict[str, float]:
         rate_nats = self._entropy_rate_nats()
         return {
-            "unigram_entropy_bits": entropy_nats(self.marginal.probabilities) / math.log(2),
-            "entropy_rate_bits": rate_nats / math.log(2),
+            "unigram_entropy_bits": entropy_bits(self.marginal.probabilities),
+            "entropy_rate_bits": rate_nats / NATS_PER_BIT,
             "loss_floor_nats": rate_nats,
             "perplexity_floor": math.exp(rate_nats),
         }
+
+    def unigram_log_prob(self, input_ids: Any) -> Floats:
+        """Each id's log-probability under the Zipf law alone: the best that a model can do without context."""
+        ranks = self.vocabulary.ranks_of(integer_array(input_ids, "input_ids"))
+        with np.errstate(divide="ignore"):
+            return np.log(self.marginal.probabilities[ranks] * (ranks >= 0))
 
     def held_out(self, count: int) -> Rows:
         """`count` rows of this distribution, from random streams that no split uses."""
@@ -90,11 +100,9 @@ class LanguageSource(TokenSource):
         ids = integer_array(input_ids, "input_ids")
         if ids.ndim == 0:
             raise ValueError("input_ids must be a sequence of token ids, or a batch of such sequences.")
-        real = _matching(attention_mask, "attention_mask", ids) != 0
+        real = real_tokens(ids, _matching(attention_mask, "attention_mask", ids))
         ranks = self.vocabulary.ranks_of(ids)
-        has_context = _matching(position_ids, "position_ids", ids) != 0
-        has_context[..., :1] = False
-        has_context[..., 1:] &= real[..., :-1] & (ranks[..., :-1] >= 0)
+        has_context = continues_document(real & (ranks >= 0), _matching(position_ids, "position_ids", ids))
 
         given_previous = self._transition(np.roll(ranks, 1, axis=-1), ranks)
         probabilities = np.where(has_context, given_previous, self.marginal.probabilities[ranks])

@@ -2,14 +2,14 @@
 
 import math
 from functools import cached_property, lru_cache
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from synthetic_zipf.sampling import Categorical, Floats, Indices, Ranks, Words, entropy_nats, word_count
-from synthetic_zipf.sources.kinds import Real
+from synthetic_zipf.sampling.draws import Categorical, Floats, Indices, Ranks, Words, word_count
+from synthetic_zipf.sampling.information import entropy_nats, entropy_terms
 from synthetic_zipf.sources.language import LanguageSource
 from synthetic_zipf.sources.tokens import zipf_law
 
@@ -27,11 +27,14 @@ class Markov(LanguageSource):
         "The previous token helps to predict the next, by a known amount."
     )
 
-    coupling: Annotated[float, Real(0, 0.99)] = Field(
-        default=0.3, description="The chance of proposing a step to a nearby rank; 0 gives independent tokens."
+    coupling: float = Field(
+        default=0.3,
+        ge=0,
+        le=0.99,
+        description="The chance of proposing a step to a nearby rank; 0 gives independent tokens.",
     )
-    transition_temp: Annotated[float, Real(0)] = Field(
-        default=0.8, description="The softmax temperature over steps of 1, 2 and 3 ranks; a lower one favours 1."
+    transition_temp: float = Field(
+        default=0.8, gt=0, description="The softmax temperature over steps of 1, 2 and 3 ranks; a lower one favours 1."
     )
 
     @property
@@ -93,10 +96,10 @@ class _Chain:
     def entropy_rate_nats(self) -> float:
         """Each row's entropy as if it only restarted, corrected at its six local entries."""
         r = np.append(self.restart.probabilities, np.zeros(_REACH))
-        rows = self.leftover * entropy_nats(r) + _surprise(self.leftover)
+        rows = self.leftover * entropy_nats(r) + entropy_terms(self.leftover)
         for d in _STEPS:
             restarting = self.leftover * r[self.states + d]
-            rows += _surprise(restarting + self.local(self.states, d)) - _surprise(restarting)
+            rows += entropy_terms(restarting + self.local(self.states, d)) - entropy_terms(restarting)
         return float((self.marginal.probabilities * rows).sum())
 
     @cached_property
@@ -131,8 +134,3 @@ class _Chain:
 
 
 _cached_chain = lru_cache(maxsize=4)(_Chain)
-
-
-def _surprise(x: Floats) -> Floats:
-    """-x log x, which is 0 at 0."""
-    return -x * np.log(np.where(x > 0, x, 1))

@@ -8,15 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
-from synthetic_zipf.sampling import Categorical, Floats, Ranks, zipf_weights
+from synthetic_zipf.parameters.id_set import MAX_TOKEN_ID, IdSet
+from synthetic_zipf.sampling.draws import Categorical, Floats, Ranks, zipf_weights
+from synthetic_zipf.sampling.information import NATS_PER_BIT, entropy_terms
 from synthetic_zipf.sources.base import Column, Source
-from synthetic_zipf.sources.kinds import IdSet, Real, Switch, Whole
 
 MAX_SEQ_LEN = 2**24
-MAX_VOCAB_SIZE = 2**22
 
-VocabSize = Annotated[int, Whole(2, MAX_VOCAB_SIZE), Field(description="Every id is below this.")]
-TokenId = Annotated[int, Whole(0, MAX_VOCAB_SIZE - 1)]
+VocabSize = Annotated[int, Field(ge=2, le=MAX_TOKEN_ID + 1, description="Every id is below this.")]
+TokenId = Annotated[int, Field(ge=0, le=MAX_TOKEN_ID)]
 
 
 class Vocabulary:
@@ -61,20 +61,19 @@ def zipf_law(count: int, exponent: float, offset: float) -> Categorical:
 class TokenSource(Source):
     """A source whose rows are token ids."""
 
-    seq_len: Annotated[int, Whole(1, MAX_SEQ_LEN)] = Field(default=128, description="Tokens in a row.")
+    seq_len: int = Field(default=128, ge=1, le=MAX_SEQ_LEN, description="Tokens in a row.")
     vocab_size: VocabSize = 32_000
-    zipf_param: Annotated[float, Real(0, 10)] = Field(default=1.15, description="The Zipf exponent; 0 is uniform.")
-    zipf_offset: Annotated[float, Real(-0.9, 10**6)] = Field(
-        default=0.0, description="Added to each rank; a larger one flattens the most frequent tokens."
+    zipf_param: float = Field(default=1.15, ge=0, le=10, description="The Zipf exponent; 0 is uniform.")
+    zipf_offset: float = Field(
+        default=0.0,
+        ge=-0.9,
+        le=10**6,
+        description="Added to each rank; a larger one flattens the most frequent tokens.",
     )
     min_token_id: TokenId = Field(default=1, description="The lowest id that is drawn.")
-    excluded_token_ids: Annotated[Sequence[int], IdSet(MAX_VOCAB_SIZE - 1)] = Field(
-        default=(), description="Ids that are never drawn."
-    )
+    excluded_token_ids: Annotated[Sequence[int], IdSet()] = Field(default=(), description="Ids that are never drawn.")
     pad_token_id: TokenId = Field(default=0, description="The id that fills padded positions.")
-    entropy_column: Annotated[bool, Switch()] = Field(
-        default=False, description="Adds `entropy`, each row's empirical entropy in bits."
-    )
+    entropy_column: bool = Field(default=False, description="Adds `entropy`, each row's empirical entropy in bits.")
 
     @model_validator(mode="after")
     def _check_vocabulary(self) -> Self:
@@ -120,4 +119,4 @@ def row_entropy_bits(ids: Ranks, mask: NDArray[np.bool_] | None = None) -> Float
     is_token = ordered.reshape(-1)[run_starts] >= 0
     row, counts = run_starts[is_token] // ids.shape[1], counts[is_token]
     shares = counts / np.bincount(row, counts)[row]
-    return np.abs(np.bincount(row, shares * np.log2(shares)), dtype=np.float64)
+    return np.abs(np.bincount(row, entropy_terms(shares))) / NATS_PER_BIT

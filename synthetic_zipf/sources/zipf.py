@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from synthetic_zipf.sampling import Floats, Indices, Ranks, entropy_nats
+from synthetic_zipf.sampling.draws import Floats, Indices, Ranks
+from synthetic_zipf.sampling.information import entropy_nats
 from synthetic_zipf.sources.language import LanguageSource
 
 

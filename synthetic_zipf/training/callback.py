@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
+from synthetic_zipf.checking.predictor import Predictor
+from synthetic_zipf.checking.scoring import Score, row_totals
 from synthetic_zipf.sources.language import LanguageSource
-from synthetic_zipf.training.predictor import Predictor
-from synthetic_zipf.training.scoring import Score, row_totals
 
 _logger = logging.getLogger(__name__)
 

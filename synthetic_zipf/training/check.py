@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from synthetic_zipf.messages import brief
+from synthetic_zipf.checking.predictor import Predictor
+from synthetic_zipf.checking.report import Finding, Outcome, Report, Skipped
+from synthetic_zipf.checking.scoring import Score, check_vocabulary, language_source, row_totals, unigram_nats
+from synthetic_zipf.checking.trained_behaviour import signs
+from synthetic_zipf.foundations.refusals import brief
+from synthetic_zipf.parameters.numbers import check_real
 from synthetic_zipf.sources.base import Rows, Source
-from synthetic_zipf.sources.kinds import Real
 from synthetic_zipf.sources.language import LanguageSource
 from synthetic_zipf.training import leaks, loss
 from synthetic_zipf.training.pipeline import Pipeline
-from synthetic_zipf.training.predictor import Predictor
-from synthetic_zipf.training.report import Finding, Outcome, Report, Skipped
-from synthetic_zipf.training.scoring import Score, check_vocabulary, language_source, row_totals, unigram_nats
-from synthetic_zipf.training.signs import signs
 
 _SCORED_TOKENS, _SCORED_LOGITS = 1 << 14, 1 << 28
 _BATCH_TOKENS, _BATCH_LOGITS = 1 << 12, 1 << 25
@@ -32,7 +32,7 @@ def check(trainer_or_model: Any, source: Source, *, trained: bool | None = None,
     fallen below the unigram entropy. The model, the trainer and the random state are left as they were.
     """
     source = language_source(source)
-    min_gap_closed = Real(0, 1).check(min_gap_closed, "min_gap_closed")
+    min_gap_closed = check_real("min_gap_closed", min_gap_closed, 0, 1)
     is_trainer = hasattr(trainer_or_model, "compute_loss") and hasattr(trainer_or_model, "data_collator")
     model = trainer_or_model.model if is_trainer else trainer_or_model
     if not isinstance(model, torch.nn.Module):

@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from synthetic_zipf.checking.predictor import Predictor
+from synthetic_zipf.checking.report import Finding, Outcome, Skipped
+from synthetic_zipf.checking.scoring import Score, layout, other_tokens
+from synthetic_zipf.checking.training_rows import unknown_columns
 from synthetic_zipf.sources.base import Rows
 from synthetic_zipf.sources.language import LanguageSource
-from synthetic_zipf.training.examples import unknown_columns
 from synthetic_zipf.training.pipeline import Pipeline
-from synthetic_zipf.training.predictor import Predictor
-from synthetic_zipf.training.report import Finding, Outcome, Skipped
-from synthetic_zipf.training.scoring import Score, layout, other_tokens
 
 _BOUND_NATS = 25
 _WATCHED_IDS = 512

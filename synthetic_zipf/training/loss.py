@@ -12,14 +12,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from synthetic_zipf.arrays import integer_array
-from synthetic_zipf.sampling import Floats
+from synthetic_zipf.checking.predictor import LABEL_NAMES
+from synthetic_zipf.checking.report import Finding, Outcome, Skipped
+from synthetic_zipf.checking.targets import Targets, possible_targets
+from synthetic_zipf.checking.training_rows import Row, in_format_of
+from synthetic_zipf.foundations.user_arrays import integer_array
+from synthetic_zipf.sampling.draws import Floats
 from synthetic_zipf.sources.language import LanguageSource
-from synthetic_zipf.training.examples import Row, in_format_of
 from synthetic_zipf.training.pipeline import Pipeline
-from synthetic_zipf.training.predictor import LABEL_NAMES
-from synthetic_zipf.training.report import Finding, Outcome, Skipped
-from synthetic_zipf.training.targets import Targets, possible_targets
 
 _TRIALS = 24
 _MIN_USABLE_IDS = 8

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from synthetic_zipf.checking.predictor import Batch, Predictor
+from synthetic_zipf.checking.scoring import layout, other_tokens
+from synthetic_zipf.checking.training_rows import Row, first_rows, shaped_like
 from synthetic_zipf.sources.base import Rows
 from synthetic_zipf.sources.language import LanguageSource
 from synthetic_zipf.training.dataset import TorchDataset
-from synthetic_zipf.training.examples import Row, first_rows, shaped_like
-from synthetic_zipf.training.predictor import Batch, Predictor
-from synthetic_zipf.training.scoring import layout, other_tokens
 
 
 class Pipeline(Predictor):

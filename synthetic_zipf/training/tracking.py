@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from synthetic_zipf.messages import needs_extra
+from synthetic_zipf.checking.scoring import language_source
+from synthetic_zipf.foundations.refusals import needs_extra
 from synthetic_zipf.sources.base import Source
-from synthetic_zipf.training.scoring import language_source
 
 
 def track_entropy(trainer: Any, source: Source) -> None:

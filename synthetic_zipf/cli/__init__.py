@@ -1,0 +1,5 @@
+"""The `synthetic-zipf` command."""
+
+from synthetic_zipf.cli.commands import main
+
+__all__ = ["main"]

@@ -1,0 +1,1 @@
+"""Sources as folders of files."""

@@ -1,0 +1,1 @@
+"""What every layer needs: refusals, users' arrays, whole files and threads."""

@@ -1,0 +1,1 @@
+"""Sources as `datasets` objects, and the way back."""

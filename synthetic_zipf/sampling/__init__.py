@@ -1,0 +1,1 @@
+"""Seeded random access and categorical draws, shared by every source."""

@@ -1,0 +1,30 @@
+"""Where documents begin, in any batch of tokens. Scoring, measuring and checking all go by these two rules."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from synthetic_zipf.foundations.user_arrays import IGNORE_INDEX
+
+Mask = NDArray[np.bool_]
+
+
+def real_tokens(ids: NDArray[Any], attention_mask: NDArray[Any] | None = None) -> Mask:
+    """The positions that are neither masked nor -100."""
+    real: Mask = ids != IGNORE_INDEX
+    if attention_mask is not None:
+        real &= attention_mask != 0
+    return real
+
+
+def continues_document(real: Mask, position_ids: NDArray[Any] | None = None) -> Mask:
+    """Whether each position holds a token of the same document as the one before it, along the last axis.
+
+    Every other real token begins a document: at a row's start, after a gap, or where its position id is 0.
+    """
+    continues = np.zeros(real.shape, np.bool_)
+    np.logical_and(real[..., 1:], real[..., :-1], out=continues[..., 1:])
+    if position_ids is not None:
+        continues &= position_ids != 0
+    return continues

@@ -1,0 +1,64 @@
+"""The domain-text config."""
+
+from functools import lru_cache
+from typing import Annotated, Any, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from synthetic_zipf.sampling.draws import Indices, balanced, chance
+from synthetic_zipf.sources.base import Column, Rows, Source
+from synthetic_zipf.sources.labels import LabelNoise, check_noise, label_metrics, with_noise
+from synthetic_zipf.sources.reviews.domains import Domains, built_in_domains
+from synthetic_zipf.sources.reviews.writer import Writer
+
+_writer = lru_cache(maxsize=8)(Writer)
+
+
+class DomainText(Source):
+    """Short English reviews with a sentiment label. No text is in two splits, whatever the seeds."""
+
+    config_name = "domain-text"
+    summary = (
+        "Short English reviews with a sentiment label, filled into fixed frames from word lists. "
+        "The frames and the built-in word lists are model-written, and each label follows from how its text was built."
+    )
+    task = "text-classification"
+
+    # Takes many forms, and holds a tuple of `Domain`.
+    domains: Annotated[Any, Domains()] = Field(
+        default=tuple(built_in_domains().values()), description="What the reviews are about."
+    )
+    difficulty: float = Field(
+        default=0.5, ge=0, le=1, description="The share of rows whose label depends on negation or contrast."
+    )
+    label_noise: LabelNoise = 0.0
+
+    @model_validator(mode="after")
+    def _check_noise(self) -> Self:
+        check_noise(self.label_noise, classes=2)
+        return self
+
+    @property
+    def row_tokens(self) -> int:
+        return 16  # Words in a typical review, rounded up.
+
+    def columns(self) -> dict[str, Column]:
+        return {
+            "text": Column("string", "The review."),
+            "label": Column("int64", "Its sentiment: negative 0, positive 1.", class_names=("negative", "positive")),
+            "domain": Column("string", "What it is about."),
+        }
+
+    def metrics(self) -> dict[str, float]:
+        return label_metrics(self.label_noise, classes=2)
+
+    def _block(self, split: str, rows: Indices) -> Rows:
+        domain, sentiment = np.divmod(balanced(self._stream(split, "classes"), rows, 2 * len(self.domains)), 2)
+        is_hard = chance(self._stream(split, "difficulty").words(rows)[:, 0], self.difficulty)
+        words = self._stream(split, "words").words(rows, Writer.WORDS_PER_ROW)
+        return {
+            "text": _writer(self.domains).write(split, domain, sentiment, is_hard, words),
+            "label": with_noise(sentiment, self._stream(split, "noise"), rows, self.label_noise, classes=2),
+            "domain": np.array([d.name for d in self.domains], object)[domain],
+        }

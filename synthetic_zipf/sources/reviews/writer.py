@@ -1,0 +1,135 @@
+"""Turns random words into reviews, a block at a time.
+
+A text's split follows from its checksum: the sum of the hashes of its alphanumeric runs, modulo 10. That is a function
+of the text alone, yet it adds up over the frame and the words put into it. So the words are drawn freely, and then the
+frame is drawn among those that bring the sum into the wanted split.
+"""
+
+import hashlib
+import re
+from functools import cache, lru_cache
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from synthetic_zipf.sampling.draws import Categorical, Indices, Words, integers, zipf_weights
+from synthetic_zipf.sources.reviews.domains import Domain
+from synthetic_zipf.sources.reviews.frames import frame_groups
+
+_WORD_EXPONENT = 0.5
+_MODULUS = 10
+_SPLIT_CHECKSUMS = {"train": range(8), "validation": range(8, 9), "test": range(9, 10)}
+_RUN = re.compile(r"[0-9A-Za-z\x80-\U0010ffff]+")
+
+
+@lru_cache(maxsize=1024)
+def _run_hash(run: str) -> int:
+    return int.from_bytes(hashlib.sha256(run.encode()).digest()[:4], "big")
+
+
+def _checksum(text: str) -> int:
+    return sum(map(_run_hash, _RUN.findall(text))) % _MODULUS
+
+
+class _Frames:
+    """Every frame as arrays, and the frames that each split may use."""
+
+    def __init__(self) -> None:
+        groups = frame_groups()
+        frames = [frame for group in groups for frame in group]
+        self.strings = [piece for frame in frames for piece in frame.pieces]
+        self.pieces = np.arange(len(self.strings), dtype=np.int32).reshape(len(frames), -1)
+        self.slots = np.array([frame.slots for frame in frames])
+
+        group_of = np.repeat(np.arange(len(groups)), [len(group) for group in groups])
+        checksums = np.array([_checksum(" ".join(frame.pieces)) for frame in frames])
+        self._eligible = {}
+        for split, wanted in _SPLIT_CHECKSUMS.items():
+            choices = [
+                np.flatnonzero((group_of == group) & np.isin((checksums + words_checksum) % _MODULUS, wanted))
+                for group in range(len(groups))
+                for words_checksum in range(_MODULUS)
+            ]
+            counts = np.array([len(choice) for choice in choices])
+            self._eligible[split] = np.concatenate(choices), counts.cumsum() - counts, counts
+
+    def draw(self, split: str, group: Indices, words_checksum: Indices, words: Words) -> Indices:
+        frames, starts, counts = self._eligible[split]
+        case = group * _MODULUS + words_checksum % _MODULUS
+        drawn: Indices = frames[starts[case] + integers(words, counts[case])]
+        return drawn
+
+
+_frames = cache(_Frames)
+
+
+class _WordList:
+    """Draws from one list, whose words stand in the writer's strings from `start` on."""
+
+    def __init__(self, start: int, size: int) -> None:
+        self._start = start
+        self._first = Categorical(zipf_weights(size, _WORD_EXPONENT))
+        self._second = Categorical(zipf_weights(size - 1, _WORD_EXPONENT))
+
+    def two(self, first_words: Words, second_words: Words) -> NDArray[np.int32]:
+        """Two different entries for each row."""
+        first, second = self._first.draw(first_words), self._second.draw(second_words)
+        return np.stack([self._start + first, self._start + second + (second >= first)])
+
+
+class Writer:
+    """Writes reviews in a fixed set of domains."""
+
+    WORDS_PER_ROW = 5
+
+    def __init__(self, domains: tuple[Domain, ...]) -> None:
+        strings: list[str] = []
+        is_plural: list[bool] = []
+
+        def add(words: tuple[str, ...], plurals: tuple[str, ...] = ()) -> _WordList:
+            start = len(strings)
+            strings.extend(words + plurals)
+            is_plural.extend([False] * len(words) + [True] * len(plurals))
+            return _WordList(start, len(strings) - start)
+
+        self._lists = [(add(d.nouns, d.plural_nouns), add(d.neg_adj), add(d.pos_adj)) for d in domains]
+        self._is_plural = np.array(is_plural, np.int64)
+        self._checksums = np.array([_checksum(word) for word in strings])
+        self._pieces = _frames().pieces + len(strings)
+        self._strings = pa.array(strings + _frames().strings)
+
+    def write(
+        self, split: str, domain: Indices, sentiment: Indices, is_hard: NDArray[np.bool_], words: Words
+    ) -> NDArray[Any]:
+        """One review per row, as an array of `str`."""
+        chosen = self._choose(domain, sentiment, is_hard, words)
+        group = 4 * is_hard + 2 * self._is_plural.take(chosen[0]) + self._is_plural.take(chosen[1])
+        frame = _frames().draw(split, group, self._checksums.take(chosen).sum(axis=0), words[:, 4])
+
+        count = len(frame)
+        parts = np.empty((count, 9), np.int32)
+        parts[:, 0::2] = self._pieces.take(frame, axis=0)
+        parts[:, 1::2] = chosen.take(_frames().slots.take(frame, axis=0) * count + np.arange(count)[:, None])
+        per_row = pa.ListArray.from_arrays(np.arange(count + 1) * 9, self._strings.take(parts.reshape(-1)))
+        texts: NDArray[Any] = pc.binary_join(per_row, "").to_numpy(zero_copy_only=False)
+        return texts
+
+    def _choose(
+        self, domain: Indices, sentiment: Indices, is_hard: NDArray[np.bool_], words: Words
+    ) -> NDArray[np.int32]:
+        """The four words of each row, shape (4, rows), numbered as in `Frame`."""
+        chosen = np.empty((4, len(domain)), np.int32)
+        for number, (nouns, negative, positive) in enumerate(self._lists):
+            rows = np.flatnonzero(domain == number)
+            noun1, noun2, adj1, adj2, _ = words.take(rows, axis=0).T
+            chosen[:2, rows] = nouns.two(noun1, noun2)
+            # A hard row has the same law for its one adjective of each sentiment under either label.
+            bad, good = negative.two(adj1, adj2), positive.two(adj2, adj1)
+            is_positive = sentiment.take(rows) == 1
+            own, opposite = np.where(is_positive, good, bad), np.where(is_positive, bad[0], good[0])
+            chosen[2, rows] = own[0]
+            chosen[3, rows] = np.where(is_hard.take(rows), opposite, own[1])
+        return chosen

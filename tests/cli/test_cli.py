@@ -1,0 +1,135 @@
+import json
+import shutil
+
+import pytest
+from support import ROOT, python, records, stock
+
+import synthetic_zipf as sz
+from synthetic_zipf.cli import main
+from synthetic_zipf.sources import SOURCES
+
+
+def run(capsys, *arguments):
+    try:
+        code = main([str(argument) for argument in arguments])
+    except SystemExit as stop:
+        code = stop.code
+    return code, *capsys.readouterr()
+
+
+@pytest.mark.parametrize("config", SOURCES)
+def test_show(config, capsys):
+    source = SOURCES[config](num_samples=2)
+    code, out, _ = run(capsys, "show", config, "--num-samples", 2)
+    assert code == 0
+    assert all(name in out for name in (*source.params(), *source.metrics(), "train[1]"))
+    assert json.loads(run(capsys, "show", config, "--json")[1])["metrics"] == source.metrics()
+
+
+def test_flags_of_every_kind(capsys, tmp_path):
+    flags = "--num-samples 1e6 --zipf-offset -0.5 --min-seq-len 4 --packed --excluded-token-ids 5,7 9-11"
+    flags += f" --seed {2**64 - 1}"
+    expected = sz.Zipf(
+        num_samples=10**6,
+        zipf_offset=-0.5,
+        min_seq_len=4,
+        packed=True,
+        excluded_token_ids=[5, 7, 9, 10, 11],
+        seed=2**64 - 1,
+    )
+    assert json.loads(run(capsys, "show", "zipf", "--json", *flags.split())[1])["params"] == expected.params()
+    own = {"cars": {"nouns": ["a", "b"], "pos_adj": ["c", "d"], "neg_adj": ["e", "f"]}}
+    (tmp_path / "my, words.json").write_text(json.dumps(own))
+    out = run(capsys, "show", "domain-text", "--json", "--domains", "Tech,books", tmp_path / "my, words.json")[1]
+    assert json.loads(out)["params"]["domains"] == ["tech", "books", own]
+
+
+def test_export_all_gives_each_flag_to_the_configs_that_declare_it(capsys, tmp_path):
+    code, out, _ = run(capsys, "export", "all", tmp_path, "--num-samples", 7, "--coupling", 0.9, "--seq-len", 5)
+    assert (code, len(out.splitlines())) == (0, 4)
+    assert stock(tmp_path) == records(sz.Zipf(num_samples=7, seq_len=5))
+    assert stock(tmp_path, "markov") == records(sz.Markov(num_samples=7, seq_len=5, coupling=0.9))
+    assert stock(tmp_path, "domain-text") == records(sz.DomainText(num_samples=7))
+    assert run(capsys, "verify", tmp_path)[1].count("intact") == 4
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("", "required"),
+        ("export markof data", "did you mean 'markov'"),
+        ("export zipf data --seq-lenn 4", "did you mean '--seq-len'"),
+        ("export zipf data --coupling 0.5", "not a parameter of zipf"),
+        ("export zipf data --num-samples 2.5", "num_samples=2.5"),
+        ("export zipf data --num-samples many", "num_samples='many'"),
+        ("export zipf data --zipf-param nan", "zipf_param=nan"),
+        ("export zipf data --excluded-token-ids 9-x", "excluded_token_ids='9-x'"),
+        ("export zipf data --num-proc 0", "num_proc=0"),
+        ("export zipf data --scheduler nonsense://x", "tcp://HOST:PORT"),
+        ("export zipf data more", "unexpected argument"),
+        ("export all data --seq-len 2", "seq_len=2"),
+        ("export all data --name x", "--name"),
+        ("export domain-text data --domains film", "Unknown domain"),
+        ("export domain-text data --domains {", "not valid JSON"),
+        ("verify data", "holds no export"),
+        ("publish data user/repo", "holds no export"),
+        ("publish data repo", "has no owner"),
+        ("fit a.txt --tokenizer x --plot a.gif", "must end in"),
+    ],
+)
+def test_a_mistake_is_one_line_and_writes_nothing(arguments, message, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    code, out, err = run(capsys, *arguments.split())
+    assert code in (1, 2)
+    assert (out, len(err.splitlines())) == ("", 1)
+    assert message in err
+    assert not any(tmp_path.iterdir())
+
+
+def test_importing_and_exporting_need_no_optional_package(tmp_path):
+    script = f"""
+import sys
+import synthetic_zipf as sz
+assert not {{"torch", "datasets"}} & set(sys.modules)
+sys.modules.update(dict.fromkeys(["torch", "transformers", "tokenizers", "scipy", "matplotlib", "distributed"]))
+from synthetic_zipf import *
+sz.export(sz.Zipf(num_samples=3), {str(tmp_path)!r})
+for use in (lambda: sz.generate_zipfian_tokens(1, 1), lambda: sz.training, lambda: sz.fit("a", "b")):
+    try:
+        use()
+    except ImportError as error:
+        print(error)
+"""
+    assert [line.split("`")[1] for line in python("-c", script).splitlines()] == [
+        f"pip install {package}" for package in ("torch", "torch", "scipy")
+    ]
+
+
+FIFTH = """
+import numpy as np
+from synthetic_zipf.sources.base import Column, Source
+
+class Counting(Source):
+    config_name, summary, task, row_tokens = "counting", "Counts up.", "other", property(lambda self: 2)
+    step: int = Field(default=1, ge=1, le=9, description="How far apart.")
+
+    def columns(self):
+        return {"input_ids": Column("int32", "Two numbers.", per_token=True)}
+
+    def metrics(self):
+        return {"entropy_rate_bits": 0.0}
+
+    def _block(self, split, rows):
+        return {"input_ids": np.stack([rows, rows + self.step], axis=1)}
+"""
+
+
+def test_a_fifth_config_is_one_file_and_one_line(tmp_path):
+    package = shutil.copytree(ROOT / "synthetic_zipf", tmp_path / "synthetic_zipf")
+    imports = "from pydantic import Field\n"
+    (package / "sources/counting.py").write_text(imports + FIFTH)
+    registry = package / "sources/__init__.py"
+    line = '    "reviews.domain_text:DomainText",\n'
+    registry.write_text(registry.read_text().replace(line, line + '    "counting:Counting",\n'))
+    python("-m", "synthetic_zipf", "export", "all", "data", "--step", 3, "--num-samples", 2, cwd=tmp_path)
+    assert stock(tmp_path / "data", "counting") == [{"input_ids": [0, 3]}, {"input_ids": [1, 4]}]
