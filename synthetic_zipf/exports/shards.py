@@ -101,14 +101,12 @@ def _record(path: Path, file: str) -> Shard:
 
 
 def _writer(sink: Any, schema: pa.Schema) -> pq.ParquetWriter:
-    # Splitting ids into byte planes leaves zstd the empty high bytes, and is quicker than building a dictionary.
-    lists = [f"{field.name}.list.element" for field in schema if pa.types.is_list(field.type)]
+    # Ids are plain: DuckDB 1.x, which the Hub runs, and Spark 3.5 cannot read integers that are split into byte planes.
     scalars = [field.name for field in schema if not pa.types.is_list(field.type)]
     return pq.ParquetWriter(
         sink,
         schema,
         compression="zstd",
-        column_encoding=dict.fromkeys(lists, "BYTE_STREAM_SPLIT"),
         use_dictionary=scalars,
         write_statistics=scalars,
         write_batch_size=1 << 16,

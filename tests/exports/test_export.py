@@ -57,11 +57,6 @@ def test_other_readers_open_the_files(source, tmp_path):
     assert pq.read_metadata(file).row_group(0).column(0).has_offset_index
 
 
-def test_tokens_take_at_most_two_and_a_half_bytes(tmp_path):
-    sz.export(sz.Zipf(seq_len=2048, num_samples=512, num_eval_samples=0), tmp_path)
-    assert next(tmp_path.rglob("*.parquet")).stat().st_size <= 2.5 * 2**20
-
-
 @pytest.mark.parametrize(("tokens", "files"), [(1, 1), (10**8, 16), (10**9, 64), (10**11, 1024), (10**13, 2048)])
 def test_shard_counts(tokens, files):
     assert shards.shard_count(tokens) == files
