@@ -14,8 +14,10 @@ from .exports.verify import verify as verify
 from .fitting.estimate import fit as fit
 from .hub.publish import publish as publish
 from .loading.builder import SyntheticZipf as SyntheticZipf
-from .loading.builder import load_dataset as load_dataset
 from .loading.description import source_of as source_of
+from .loading.load import get_dataset_config_names as get_dataset_config_names
+from .loading.load import load_dataset as load_dataset
+from .loading.load import load_dataset_builder as load_dataset_builder
 from .sources.base import Source as Source
 from .sources.classification import Classification as Classification
 from .sources.markov import Markov as Markov

@@ -1,38 +1,49 @@
-"""The `datasets` builder, and `load_dataset`.
+"""The `datasets` builder.
 
 `datasets` patches `open` and `Path` in a builder's module, so nothing here may touch files.
 """
 
 import json
 import os
-import re
 from collections.abc import Iterator
-from itertools import pairwise
+from functools import cached_property
 from typing import Any, ClassVar
 
 import datasets
 import pyarrow as pa
 from datasets.builder import Key
 
-from synthetic_zipf.foundations.refusals import unknown
+from synthetic_zipf.foundations.threads import thread_count
+from synthetic_zipf.loading import cache
 from synthetic_zipf.loading.description import describe
-from synthetic_zipf.loading.tables import equal_shards, features, shards_needed, tables
-from synthetic_zipf.parameters.numbers import check_whole
+from synthetic_zipf.loading.stream import ShardTables
+from synthetic_zipf.loading.tables import equal_shards, features, shards_needed, table_rows, tables
 from synthetic_zipf.sources import SOURCES, as_source
 from synthetic_zipf.sources.base import Source
 
-# A resumed stream redraws its current shard from the start, which favours small shards; `datasets` lists every shard
-# before it yields a row, which favours few.
+# A stream's saved state counts shards, so a change to these would make it resume at another row.
 _SHARD_TOKENS = 1 << 22
 _MIN_SHARDS = 64
 _MAX_SHARDS = 1 << 16
 
+_MAX_THREADS = 8  # More would only wait for the one that writes.
+
+# Release 0.1.0 cached under the bare fingerprint, and a killed load could leave wrong rows there.
+_CACHE_SUFFIX = "-2"
+
 
 class SyntheticZipf(datasets.ArrowBasedBuilder, datasets.GeneratorBasedBuilder):  # type: ignore[misc]
-    """Builds any config from its name and parameters, or from a source.
+    """The `datasets` builder of every config. Takes a config's name and its parameters, or a source.
 
-    `ArrowBasedBuilder` comes first so that `datasets` takes whole tables, and does not encode row by row.
+    `download_and_prepare` draws on `num_proc` threads, and starts no process.
+
+    >>> builder = SyntheticZipf("markov", cache_dir="cache", num_samples=100)
+    >>> builder.download_and_prepare()
+    >>> builder.as_dataset("train").num_rows
+    100
     """
+
+    # `ArrowBasedBuilder` comes first so that `datasets` takes whole tables, and does not encode row by row.
 
     BUILDER_CONFIGS: ClassVar[list[datasets.BuilderConfig]] = [
         datasets.BuilderConfig(name=name, description=source.summary) for name, source in SOURCES.items()
@@ -56,7 +67,8 @@ class SyntheticZipf(datasets.ArrowBasedBuilder, datasets.GeneratorBasedBuilder):
             cache_dir=cache_dir,
             dataset_name="synthetic_zipf",
             config_name=self.source.config_name,
-            hash=self.source.fingerprint(),
+            hash=self.source.fingerprint() + _CACHE_SUFFIX,
+            writer_batch_size=table_rows(self.source),
         )
 
     def _info(self) -> datasets.DatasetInfo:
@@ -67,11 +79,32 @@ class SyntheticZipf(datasets.ArrowBasedBuilder, datasets.GeneratorBasedBuilder):
             splits=datasets.SplitDict({s: datasets.SplitInfo(s, num_examples=rows) for s, rows in sizes.items()}),
         )
 
+    @cached_property
+    def _schema(self) -> pa.Schema:
+        return features(self.source).arrow_schema
+
     def download_and_prepare(self, *args: Any, **kwargs: Any) -> None:
-        if self.info.size_in_bytes is None:  # With an estimate, `datasets` refuses at once what the disk cannot hold.
-            sample = next(self._generate_tables("train", [range(self.source.num_samples)[:1]]))[1]
-            self.info.dataset_size = self.info.size_in_bytes = sample.nbytes * sum(self.source.split_sizes.values())
+        cache.forget_if_damaged(self.cache_dir)
         super().download_and_prepare(*args, **kwargs)
+
+    def _download_and_prepare(self, *args: Any, **kwargs: Any) -> None:
+        if self._output_dir.endswith(".incomplete"):  # As every local one does while `datasets` builds.
+            row = next(tables(self.source, "train", range(1), self._schema))
+            cache.make_room(self._output_dir, row.nbytes * sum(self.source.split_sizes.values()))
+        super()._download_and_prepare(*args, **kwargs)
+
+    def _prepare_split(
+        self, split_generator: datasets.SplitGenerator, num_proc: int | None = None, **options: Any
+    ) -> None:
+        # Worker processes would outlive a killed load, and write into the next one's files.
+        split = split_generator.name
+        threads = min(num_proc or thread_count(), _MAX_THREADS)
+        split_generator.gen_kwargs = {
+            "split": split,
+            "shards": [range(self.source.split_size(split))],
+            "threads": threads,
+        }
+        super()._prepare_split(split_generator, **options)
 
     def _split_generators(self, dl_manager: Any) -> list[datasets.SplitGenerator]:
         generators = []
@@ -80,12 +113,12 @@ class SyntheticZipf(datasets.ArrowBasedBuilder, datasets.GeneratorBasedBuilder):
             generators.append(datasets.SplitGenerator(split, {"split": split, "shards": equal_shards(rows, count)}))
         return generators
 
-    def _generate_tables(self, split: str, shards: list[range]) -> Iterator[tuple[Key, pa.Table]]:
-        schema = features(self.source).arrow_schema
-        if all(a.stop == b.start for a, b in pairwise(shards)):  # Always so when caching: spares many tiny tables.
-            shards = [range(shards[0].start, shards[-1].stop)]
+    def _get_examples_iterable_for_split(self, split_generator: datasets.SplitGenerator) -> ShardTables:
+        return ShardTables(self._generate_tables, split_generator.gen_kwargs)
+
+    def _generate_tables(self, split: str, shards: list[range], threads: int = 1) -> Iterator[tuple[Key, pa.Table]]:
         for shard_number, shard in enumerate(shards):
-            for table_number, table in enumerate(tables(self.source, split, shard, schema)):
+            for table_number, table in enumerate(tables(self.source, split, shard, self._schema, threads)):
                 yield Key(shard_number, table_number), table
 
     def _generate_examples(self, split: str, shards: list[range]) -> Iterator[tuple[Key, dict[str, Any]]]:
@@ -93,48 +126,3 @@ class SyntheticZipf(datasets.ArrowBasedBuilder, datasets.GeneratorBasedBuilder):
             records = (record for _, table in self._generate_tables(split, [shard]) for record in table.to_pylist())
             for row_number, record in enumerate(records):
                 yield Key(shard_number, row_number), record
-
-
-def load_dataset(
-    name_or_source: str | Source,
-    *,
-    split: Any = None,
-    streaming: bool = False,
-    num_proc: int | None = None,
-    cache_dir: str | os.PathLike[str] | None = None,
-    **params: Any,
-) -> Any:
-    """What `datasets.load_dataset` would return: a `Dataset`, a `DatasetDict`, or their iterable forms.
-
-    Takes a config's name with its parameters, or a source.
-    """
-    if "name" in params or "config_name" in params:
-        raise ValueError('The config is the first argument, as in load_dataset("markov"): there is no name=.')
-    source = as_source(name_or_source, **params)
-    num_proc = None if num_proc is None else check_whole("num_proc", num_proc, 1, 1024)
-    _check_split(source, split, streaming)
-    if streaming and num_proc is not None:
-        raise ValueError(f"num_proc={num_proc} does not apply to a stream: use a DataLoader's num_workers.")
-
-    builder = SyntheticZipf(source, cache_dir)
-    if streaming:
-        return builder.as_streaming_dataset(split=split)
-    builder.download_and_prepare(num_proc=num_proc)
-    return builder.as_dataset(split=split)
-
-
-def _check_split(source: Source, split: Any, streaming: bool) -> None:
-    """Refuses a wrong split now, where `datasets` would first generate every row."""
-    if split is None:
-        return
-    specs = split.values() if isinstance(split, dict) else split if isinstance(split, list | tuple) else [split]
-    for spec in specs:
-        if not isinstance(spec, str | datasets.NamedSplit) or str(spec) == "all":
-            continue
-        for part in str(spec).split("+"):
-            if not (parsed := re.fullmatch(r"\s*(\w+)(\[.*)?\s*", part)):
-                raise unknown("split", part, source.split_sizes)
-            source.split_size(parsed[1])
-            if parsed[2] and streaming:
-                raise ValueError(f"split={spec!r} slices a stream: use split={parsed[1]!r} with .take() and .skip().")
-        datasets.ReadInstruction.from_spec(str(spec))

@@ -1,6 +1,8 @@
 """A source's rows as Arrow tables, and its splits as shards."""
 
+from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
@@ -17,7 +19,7 @@ _TABLE_ROWS = 1 << 15
 
 
 def features(source: Source) -> "Features":
-    from datasets import ClassLabel, Features, List, Value  # Slow to import, and export workers need none of it.
+    from datasets import ClassLabel, Features, List, Value  # Slow to import, and most commands need none of it.
 
     found = Features()
     for name, column in source.columns().items():
@@ -26,17 +28,35 @@ def features(source: Source) -> "Features":
     return found
 
 
-def tables(source: Source, split: str, rows: range, schema: pa.Schema) -> Iterator[pa.Table]:
-    """`rows` in order, as tables of bounded size."""
-    step = min(_TABLE_ROWS, max(1, _TABLE_TOKENS // source.row_tokens))
-    for start in range(0, len(rows), step):
-        arrays = [
-            pa.ListArray.from_arrays(np.arange(len(array) + 1, dtype=np.int32) * array.shape[1], array.reshape(-1))
-            if array.ndim == 2
-            else pa.array(array)
-            for array in source.rows(split, rows[start : start + step]).values()
-        ]
-        yield pa.Table.from_arrays(arrays, schema=schema)
+def table_rows(source: Source) -> int:
+    """The rows in one table."""
+    return min(_TABLE_ROWS, max(1, _TABLE_TOKENS // source.row_tokens))
+
+
+def tables(source: Source, split: str, rows: range, schema: pa.Schema, threads: int = 1) -> Iterator[pa.Table]:
+    """`rows` in order, as tables of bounded size. Several threads draw the next tables while the caller uses one."""
+    step = table_rows(source)
+    parts = (rows[start : start + step] for start in range(0, len(rows), step))
+    if threads == 1:
+        yield from (_table(source, split, part, schema) for part in parts)
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        ahead: deque[Future[pa.Table]] = deque()
+        for part in parts:
+            ahead.append(pool.submit(_table, source, split, part, schema))
+            if len(ahead) > threads:
+                yield ahead.popleft().result()
+        yield from (future.result() for future in ahead)
+
+
+def _table(source: Source, split: str, rows: range, schema: pa.Schema) -> pa.Table:
+    arrays = [
+        pa.ListArray.from_arrays(np.arange(len(array) + 1, dtype=np.int32) * array.shape[1], array.reshape(-1))
+        if array.ndim == 2
+        else pa.array(array)
+        for array in source.rows(split, rows).values()
+    ]
+    return pa.Table.from_arrays(arrays, schema=schema)
 
 
 def equal_shards(rows: int, count: int) -> list[range]:

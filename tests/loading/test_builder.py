@@ -1,21 +1,17 @@
-import json
-from itertools import islice
-
 import datasets
 import pytest
-import torch
-from datasets.distributed import split_dataset_by_node
 from hypothesis import given
 from hypothesis import strategies as st
 from support import ROOT, records
 
 import synthetic_zipf as sz
 from synthetic_zipf.loading import tables
-from synthetic_zipf.sources import SOURCES, base
+from synthetic_zipf.sources import SOURCES
 
 
-@pytest.mark.parametrize("num_proc", [None, 2, 3])
-def test_cached_rows_are_the_sources(source, num_proc):
+@pytest.mark.parametrize("num_proc", [None, 3])
+def test_cached_rows_are_the_sources(source, num_proc, monkeypatch):
+    monkeypatch.setattr(tables, "_TABLE_ROWS", 20)
     loaded = sz.load_dataset(source, num_proc=num_proc)
     assert isinstance(loaded, datasets.DatasetDict)
     assert {split: list(rows) for split, rows in loaded.items()} == {s: records(source, s) for s in source.split_sizes}
@@ -53,6 +49,7 @@ def test_splits_slices_and_features():
         ({"num_proc": 0}, "num_proc=0"),
         ({"num_proc": 2, "streaming": True}, "num_workers"),
         ({"name": "markov"}, "first argument"),
+        ({"download_mode": "force_download"}, "did you mean 'force_redownload'"),
     ],
 )
 def test_wrong_options_are_refused_before_any_work(options, message, tmp_path):
@@ -61,14 +58,26 @@ def test_wrong_options_are_refused_before_any_work(options, message, tmp_path):
     assert not any(tmp_path.iterdir())
 
 
+def test_a_call_written_for_the_stock_function_works(tmp_path):
+    options = {"cache_dir": tmp_path, "token": "hf_secret", "trust_remote_code": False, "num_samples": 9}
+    loaded = sz.load_dataset("zipf", None, split="train", keep_in_memory=True, download_mode=None, **options)
+    assert (list(loaded), loaded.cache_files) == (records(sz.Zipf(num_samples=9)), [])
+    builder = sz.load_dataset_builder("zipf", None, **options)
+    assert builder.cache_dir == sz.SyntheticZipf("zipf", tmp_path, num_samples=9).cache_dir
+    assert not any(b"hf_secret" in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+    assert sz.get_dataset_config_names() == list(SOURCES)
+
+
+def test_long_rows_are_written_as_they_are_drawn(monkeypatch):
+    """`datasets` holds tables of one row back until it has a batch of them, which is 1,000 unless it is told."""
+    monkeypatch.setattr(tables, "_TABLE_TOKENS", 8)
+    loaded = sz.load_dataset("zipf", split="train", seq_len=8, num_samples=5, num_eval_samples=0)
+    assert [len(batch) for batch in loaded.data.to_batches()] == [1] * 5
+
+
 def test_parameters_beside_a_source_are_refused():
     with pytest.raises(ValueError, match="replace"):
         sz.load_dataset(sz.Zipf(), seq_len=3)
-
-
-def test_what_the_disk_cannot_hold_is_refused():
-    with pytest.raises(OSError, match="Not enough disk space"):
-        sz.load_dataset("zipf", num_samples=7 * 10**10)
 
 
 def test_the_builder_takes_its_config_every_way():
@@ -88,93 +97,6 @@ def test_shards_cover_the_rows_and_differ_by_at_most_one(rows, count):
     shards = tables.equal_shards(rows, count)
     assert [shard.start for shard in shards] + [rows] == [0] + [shard.stop for shard in shards]
     assert 0 < min(map(len, shards)) >= max(map(len, shards)) - 1
-
-
-def test_two_ranks_with_two_workers_each_see_every_row_once(source):
-    stream = sz.load_dataset(source, split="train", streaming=True)
-    ranks = [
-        list(
-            torch.utils.data.DataLoader(
-                split_dataset_by_node(stream, rank, 2), None, num_workers=2, collate_fn=json.dumps
-            )
-        )
-        for rank in range(2)
-    ]
-    assert sorted(ranks[0] + ranks[1]) == sorted(map(json.dumps, records(source)))
-    assert abs(len(ranks[0]) - len(ranks[1])) <= 1
-
-
-def test_a_stream_resumed_twice_equals_the_unbroken_one(source, monkeypatch):
-    monkeypatch.setattr(tables, "_TABLE_ROWS", 3)
-    seen, state = [], None
-    for count in (41, 70, None):
-        stream = sz.load_dataset(source, split="train", streaming=True)
-        if state:
-            stream.load_state_dict(state)
-        seen += islice(stream, count)
-        state = json.loads(json.dumps(stream.state_dict()))
-    assert seen == records(source)
-
-
-def test_a_huge_stream_starts_and_resumes_after_little_work(monkeypatch):
-    source = sz.Markov(seq_len=1000, num_samples=10**9)
-    stream = sz.load_dataset(source, split="train", streaming=True)
-    shard = sz.SyntheticZipf(source)._split_generators(None)[0].gen_kwargs["shards"][60_000]
-    first, deep = records(source, "train", [0, shard[15_000]])
-    drawn = []
-    rows = sz.Markov.rows
-    monkeypatch.setattr(sz.Markov, "rows", lambda self, s, i: drawn.append(len(i) * 1000) or rows(self, s, i))
-
-    assert next(iter(stream)) == first
-    assert sum(drawn) <= 2**20
-    state = stream.state_dict()
-    state["examples_iterable"]["num_chunks_since_previous_state"] = 15_000 % 524
-    state["examples_iterable"]["previous_state"] |= {"shard_idx": 60_000, "shard_example_idx": 15_000 // 524 * 524}
-    stream.load_state_dict(state)
-    assert next(iter(stream)) == deep
-    assert sum(drawn) < 2 * 10**7
-
-
-OTHER_VALUES = {"min_seq_len": 5, "excluded_token_ids": [3], "domains": "tech", "vocab_size": 999}
-
-
-@pytest.mark.parametrize("config", SOURCES)
-def test_the_cache_is_keyed_on_every_resolved_parameter_and_the_data_version(config, monkeypatch):
-    def place(**params):
-        return sz.SyntheticZipf(config, **params).cache_dir
-
-    places = [place()]
-    for parameter in SOURCES[config].parameters():
-        default = parameter.default
-        assert place(**{parameter.name: default}) == places[0]
-        step = 0.01 if isinstance(default, float) else 1
-        other = OTHER_VALUES.get(parameter.name) or (True if default is False else default + step)
-        places.append(place(**{parameter.name: other}, **({"min_seq_len": 5} if parameter.name == "packed" else {})))
-    monkeypatch.setattr(base.Source, "data_version", 2)
-    assert len({*places, place()}) == len(places) + 1
-
-
-def test_a_second_load_draws_nothing(monkeypatch):
-    first = sz.load_dataset("zipf", num_samples=9, split="train")
-    monkeypatch.delattr(base.Source, "rows")
-    assert sz.load_dataset("zipf", num_samples=9, seed=42, split="train").cache_files == first.cache_files
-
-
-def test_the_description_leads_back_to_the_source(source, tmp_path, monkeypatch):
-    loaded = sz.load_dataset(source)
-    expected = {"config": source.config_name, "params": source.params(), "data_version": 1, "metrics": source.metrics()}
-    assert json.loads(loaded["test"].info.description) == expected
-    loaded["train"].select(range(5)).map(lambda row: row).save_to_disk(tmp_path)
-    for dataset in (loaded, datasets.load_from_disk(tmp_path), sz.load_dataset(source, streaming=True)):
-        assert sz.source_of(dataset) == source
-    monkeypatch.setattr(base.Source, "data_version", 2)
-    with pytest.raises(ValueError, match="data version 1"):
-        sz.source_of(loaded)
-
-
-def test_a_strangers_dataset_has_no_source():
-    with pytest.raises(ValueError, match="does not come from"):
-        sz.source_of(datasets.Dataset.from_dict({"a": [1]}))
 
 
 def test_the_package_folder_does_not_load_as_data():

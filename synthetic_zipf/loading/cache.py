@@ -1,0 +1,47 @@
+"""Clears what a killed load left in the `datasets` cache, which `datasets` itself would build on or serve."""
+
+import shutil
+from pathlib import Path
+
+import datasets
+from datasets.builder import FileLock
+from datasets.utils.py_utils import size_str
+
+_END_OF_ARROW_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
+
+
+def make_room(folder: str, needed_bytes: int) -> None:
+    """Empties the `.incomplete` folder in which a dataset is about to be built, and refuses one that cannot fit."""
+    shutil.rmtree(folder)
+    Path(folder).mkdir()
+    if needed_bytes > (free := shutil.disk_usage(folder).free):
+        raise OSError(
+            f"Not enough disk space: this dataset needs {size_str(needed_bytes)}, and {Path(folder).parent} has "
+            f"{size_str(free)}. Use streaming=True, fewer rows or another cache_dir."
+        )
+
+
+def forget_if_damaged(folder: str) -> None:
+    """Has `datasets` build a cached dataset again if a file is missing or cut short.
+
+    A load that replaces a dataset deletes the old files one by one, so a kill can leave some of them.
+    """
+    record = Path(folder, datasets.config.DATASET_INFO_FILENAME)
+    if not record.exists():
+        return
+    with FileLock(f"{folder}_builder.lock"):  # The one that `datasets` holds while it builds.
+        if record.exists() and not _is_whole(folder):
+            record.unlink()
+
+
+def _is_whole(folder: str) -> bool:
+    info = datasets.DatasetInfo.from_directory(folder)
+    files = list(Path(folder).glob(f"{info.dataset_name}-*.arrow"))
+    expected = sum(len(split.shard_lengths or [split.num_examples]) for split in info.splits.values())
+    return len(files) == expected and all(map(_is_finished, files))
+
+
+def _is_finished(path: Path) -> bool:
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - len(_END_OF_ARROW_STREAM)))
+        return file.read() == _END_OF_ARROW_STREAM

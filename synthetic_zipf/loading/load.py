@@ -1,0 +1,106 @@
+"""`load_dataset` and its companions, which stand in for those of `datasets`."""
+
+import os
+import re
+from typing import Any
+
+import datasets
+from datasets.utils.info_utils import is_small_dataset
+
+from synthetic_zipf.foundations.refusals import unknown
+from synthetic_zipf.loading.builder import SyntheticZipf
+from synthetic_zipf.parameters.numbers import check_whole
+from synthetic_zipf.sources import SOURCES, as_source
+from synthetic_zipf.sources.base import Source
+
+
+def load_dataset(
+    name_or_source: str | Source,
+    name: None = None,
+    *,
+    split: Any = None,
+    streaming: bool = False,
+    num_proc: int | None = None,
+    cache_dir: str | os.PathLike[str] | None = None,
+    keep_in_memory: bool | None = None,
+    download_mode: datasets.DownloadMode | str | None = None,
+    token: bool | str | None = None,
+    trust_remote_code: bool | None = False,
+    **params: Any,
+) -> Any:
+    """What `datasets.load_dataset` would return: a `Dataset`, a `DatasetDict`, or their iterable forms.
+
+    Takes a config's name with its parameters, or a source. `num_proc` counts threads. `token` serves only to download
+    a `tokenizer`, and is stored nowhere. `trust_remote_code` changes nothing, since no code is ever downloaded.
+
+    >>> load_dataset("markov", split="train", seq_len=16, num_samples=100).shape
+    (100, 3)
+    """
+    source = _source(name_or_source, name, token, params)
+    num_proc = None if num_proc is None else check_whole("num_proc", num_proc, 1, 1024)
+    _check_split(source, split, streaming)
+    _check_download_mode(download_mode)
+    if streaming and num_proc is not None:
+        raise ValueError(f"num_proc={num_proc} does not apply to a stream: use a DataLoader's num_workers.")
+
+    builder = SyntheticZipf(source, cache_dir)
+    if streaming:
+        return builder.as_streaming_dataset(split=split)
+    builder.download_and_prepare(download_mode=download_mode, num_proc=num_proc)
+    in_memory = is_small_dataset(builder.info.dataset_size) if keep_in_memory is None else keep_in_memory
+    return builder.as_dataset(split=split, in_memory=in_memory)
+
+
+def load_dataset_builder(
+    name_or_source: str | Source,
+    name: None = None,
+    *,
+    cache_dir: str | os.PathLike[str] | None = None,
+    token: bool | str | None = None,
+    trust_remote_code: bool | None = False,
+    **params: Any,
+) -> SyntheticZipf:
+    """The builder that `load_dataset` would use. Its `info` has the features and the splits before any row is drawn.
+
+    >>> load_dataset_builder("zipf", num_samples=10**9).info.splits["train"].num_examples
+    1000000000
+    """
+    return SyntheticZipf(_source(name_or_source, name, token, params), cache_dir)
+
+
+def get_dataset_config_names() -> list[str]:
+    """The names that `load_dataset` takes.
+
+    >>> get_dataset_config_names()[:2]
+    ['zipf', 'markov']
+    """
+    return list(SOURCES)
+
+
+def _source(name_or_source: str | Source, name: Any, token: bool | str | None, params: dict[str, Any]) -> Source:
+    if name is not None or "config_name" in params:
+        raise ValueError('The config is the first argument, as in load_dataset("markov"): it takes no second name.')
+    return as_source(name_or_source, **params)
+
+
+def _check_download_mode(mode: Any) -> None:
+    modes = [known.value for known in datasets.DownloadMode]
+    if mode is not None and getattr(mode, "value", mode) not in modes:
+        raise unknown("download_mode", mode, modes)
+
+
+def _check_split(source: Source, split: Any, streaming: bool) -> None:
+    """Refuses a wrong split now, where `datasets` would first generate every row."""
+    if split is None:
+        return
+    specs = split.values() if isinstance(split, dict) else split if isinstance(split, list | tuple) else [split]
+    for spec in specs:
+        if not isinstance(spec, str | datasets.NamedSplit) or str(spec) == "all":
+            continue
+        for part in str(spec).split("+"):
+            if not (parsed := re.fullmatch(r"\s*(\w+)(\[.*)?\s*", part)):
+                raise unknown("split", part, source.split_sizes)
+            source.split_size(parsed[1])
+            if parsed[2] and streaming:
+                raise ValueError(f"split={spec!r} slices a stream: use split={parsed[1]!r} with .take() and .skip().")
+        datasets.ReadInstruction.from_spec(str(spec))
