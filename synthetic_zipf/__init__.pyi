@@ -10,6 +10,7 @@ from .dropin.tokens import generate_zipfian_markov_tokens as generate_zipfian_ma
 from .dropin.tokens import generate_zipfian_tokens as generate_zipfian_tokens
 from .entropy.measure import measure as measure
 from .exports.export import export as export
+from .exports.flat.export_bin import export_bin as export_bin
 from .exports.verify import verify as verify
 from .fitting.estimate import fit as fit
 from .hub.publish import publish as publish

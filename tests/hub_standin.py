@@ -9,11 +9,9 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, unquote, urlsplit
 
+from huggingface_hub.utils.sha import git_hash
+
 TOKEN = "hf_StandInSecret0123456789"
-
-
-def git_hash(content):
-    return hashlib.sha1(b"blob %d\0%b" % (len(content), content)).hexdigest()
 
 
 @dataclass
@@ -37,7 +35,7 @@ class Repo:
 
 
 class Hub(ThreadingHTTPServer):
-    """`fault(method, path)` may return a status to answer with, "drop", or "drop after" to lose only the reply."""
+    """`fault(method, path)` may return a status, a whole answer, "drop", or "drop after" to lose only the reply."""
 
     request_queue_size = 64
 
@@ -46,7 +44,7 @@ class Hub(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.repos, self.blobs, self.uploads = {}, {}, []
         self.fault = lambda method, path: None
-        self.lfs_suffix, self.ignored = ".parquet", ()
+        self.lfs_suffix, self.ignored, self.lists_sha256 = ".parquet", (), True
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def create(self, name, private=True):
@@ -67,6 +65,8 @@ class Handler(BaseHTTPRequestHandler):
             return
         if isinstance(fault, int):
             status, content, headers = fault, {"error": f"Refused {self.headers['Authorization']}"}, {}
+        elif isinstance(fault, tuple):
+            status, content, headers = fault
         else:
             status, content, headers = self.route(path)
         if fault == "drop after":
@@ -119,7 +119,9 @@ class Handler(BaseHTTPRequestHandler):
         content = self.files[path]
         item = {"type": "file", "path": path, "size": len(content), "oid": git_hash(content)}
         if path.endswith(self.server.lfs_suffix):
-            item["lfs"] = {"oid": hashlib.sha256(content).hexdigest(), "size": len(content), "pointerSize": 130}
+            item |= {"oid": git_hash(b"a pointer to " + content), "xetHash": hashlib.sha3_256(content).hexdigest()}
+            if self.server.lists_sha256:
+                item["lfs"] = {"oid": hashlib.sha256(content).hexdigest(), "size": len(content), "pointerSize": 130}
         return item
 
     def everything(self):

@@ -1,12 +1,17 @@
-"""Parameters as command-line flags, in both directions."""
+"""Parameters as command-line flags."""
 
 import argparse
-from collections.abc import Iterable
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
+from synthetic_zipf.cli.parser import Subcommand
 from synthetic_zipf.parameters.declared import Parameter
+from synthetic_zipf.sources import SOURCES, source_class
 from synthetic_zipf.sources.base import Source
+from synthetic_zipf.sources.tokenizer import tokenizer_params
 
+_TOKENIZER_HELP = "a Hub name, or a local file or folder"
 _FLAG_OPTIONS: dict[str, dict[str, Any]] = {
     "none": {"action": argparse.BooleanOptionalAction},
     "one": {"metavar": "N"},
@@ -14,10 +19,10 @@ _FLAG_OPTIONS: dict[str, dict[str, Any]] = {
 }
 
 
-def add_flags(parser: argparse.ArgumentParser, configs: Iterable[type[Source]]) -> None:
-    """Adds one flag for each parameter that any of `configs` declares."""
+def add_flags(parser: Subcommand) -> None:
+    """Adds one flag for each parameter that any config declares."""
     declared: dict[str, dict[str, Parameter]] = {}
-    for config in configs:
+    for config in SOURCES.values():
         for parameter in config.parameters():
             declared.setdefault(parameter.name, {})[config.config_name] = parameter
 
@@ -29,16 +34,41 @@ def add_flags(parser: argparse.ArgumentParser, configs: Iterable[type[Source]]) 
         note = "; ".join(f"{', '.join(names)}: {default}" for default, names in defaults.items())
         options = _FLAG_OPTIONS[parameter.flag_words]
         help_text = f"{parameter.description} ({note})".replace("`", "")
-        group.add_argument(parameter.flag, default=argparse.SUPPRESS, help=help_text, **options)
+        group.add_argument(parameter.flag, default=argparse.SUPPRESS, help=help_text.replace("%", "%%"), **options)
+        if parameter.flag_words == "many":
+            parser.lists[parameter.flag] = partial(_is_list, parameter)
+    parser.add_argument("--tokenizer", metavar="NAME", help=f"take the vocabulary from this: {_TOKENIZER_HELP}")
 
 
-def read_flags(arguments: argparse.Namespace, config: type[Source]) -> dict[str, Any]:
-    """The parameters of `config` that the command line gave."""
-    given = vars(arguments)
-    return {p.name: p.from_flag(given[p.name]) for p in config.parameters() if p.name in given}
+def read_sources(arguments: argparse.Namespace, names: Sequence[str]) -> list[Source]:
+    """Builds every source before any work starts. A flag applies to each config that declares it."""
+    configs = [source_class(name) for name in names]
+    declared = {name for config in configs for name in config.model_fields}
+    if stray := next((p for p in given_parameters(arguments) if p.name not in declared), None):
+        raise ValueError(f"{stray.flag} is not a parameter of {names[0]}: see --help for each flag's configs.")
+
+    vocabulary = tokenizer_params(arguments.tokenizer) if arguments.tokenizer else {}
+    if vocabulary and not declared >= vocabulary.keys():
+        raise ValueError(f"--tokenizer does not apply to {names[0]}, which has no token ids.")
+    if clash := next((name for name in vocabulary if name in arguments), None):
+        raise ValueError(f"--tokenizer already sets {clash}: give only one.")
+    values = vocabulary | {p.name: p.from_flag(getattr(arguments, p.name)) for p in given_parameters(arguments)}
+    return [config(**{k: v for k, v in values.items() if k in config.model_fields}) for config in configs]
+
+
+def given_parameters(arguments: argparse.Namespace) -> list[Parameter]:
+    found = {p.name: p for config in SOURCES.values() for p in config.parameters() if p.name in arguments}
+    return list(found.values())
 
 
 def default_text(parameter: Parameter) -> str:
     if parameter.default is None or parameter.default == ():
         return "none"
     return " ".join(parameter.to_flag(parameter.default)) or str(parameter.default)
+
+
+def _is_list(parameter: Parameter, words: list[str]) -> bool:
+    try:
+        return bool(parameter.compound and parameter.compound.check(parameter.from_flag(words), parameter.name))
+    except ValueError:
+        return False

@@ -1,29 +1,24 @@
 """`export`: one config as Parquet shards, a manifest entry and a card section."""
 
-import errno
 import os
-import shutil
-from collections.abc import Iterator
 from concurrent.futures import Executor
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing
 from pathlib import Path
 
-import pyarrow as pa
 from datasets.utils import tqdm
 
-from synthetic_zipf.exports.card.content import card_section
+from synthetic_zipf.exports.card.section import card_features, card_section
+from synthetic_zipf.exports.checksums import damaged
 from synthetic_zipf.exports.folder import ExportFolder
-from synthetic_zipf.exports.manifest import Entry, Manifest, Shard, check_name
-from synthetic_zipf.exports.shards import Job, PlannedShard, bytes_per_row, plan_shards
-from synthetic_zipf.exports.verify import damage_of
+from synthetic_zipf.exports.manifest import SHARD_VERSION, Entry, Manifest, Shard, check_name
+from synthetic_zipf.exports.shards import Job, PlannedShard, bytes_per_row, plan_shards, shard_schema, staged_shards
 from synthetic_zipf.exports.workers import write_shards
+from synthetic_zipf.exports.workspace import files_under
+from synthetic_zipf.foundations.threads import thread_count
 from synthetic_zipf.loading.description import describe
-from synthetic_zipf.loading.tables import features
 from synthetic_zipf.parameters.numbers import check_whole
 from synthetic_zipf.sources import as_source
 from synthetic_zipf.sources.base import Source
-
-_SPARE_BYTES = 1 << 20
 
 
 def export(
@@ -34,85 +29,77 @@ def export(
     num_proc: int | None = None,
     executor: Executor | None = None,
 ) -> None:
-    """Writes `source` into `folder` as the config `name`, for stock `datasets.load_dataset(folder, name)`.
+    """Writes `source` into `folder` as Parquet, for stock `datasets.load_dataset(folder, name)`.
 
-    Replaces an earlier export of that name and leaves all else in the folder alone. A stopped export resumes from its
-    finished shards. Workers of an `executor` must see `folder` at the same absolute path.
+    It replaces an earlier export of that name, and refuses a folder that holds somebody else's dataset. A stopped
+    export resumes from its finished shards.
+
+    Args:
+        source: A source, or a config's name.
+        folder: A local folder, made if need be.
+        name: The name to load it by; by default, the config's.
+        num_proc: How many threads write shards; by default, one for each core, up to eight.
+        executor: Writes the shards instead. Its workers must see `folder` at the same absolute path.
+
+    >>> import datasets, synthetic_zipf as sz
+    >>> sz.export(sz.Markov(num_samples=100), "data")
+    >>> datasets.load_dataset("data", "markov", split="train").num_rows
+    100
     """
     source = as_source(source)
     name = source.config_name if name is None else name
     check_name(name)
-    num_proc = None if num_proc is None else check_whole("num_proc", num_proc, 1, 1024)
+    threads = thread_count() if num_proc is None else check_whole("num_proc", num_proc, 1, 1024)
     if num_proc is not None and executor is not None:
         raise ValueError(f"num_proc={num_proc} does not apply beside an executor: give only one.")
 
-    target = ExportFolder(Path(folder).expanduser().absolute())
-    fingerprint, schema, planned = source.fingerprint(), features(source).arrow_schema, plan_shards(source)
-    _check_space(source, schema, target, name)
-    with _explaining_a_full_disk(), target.locked():
-        staging = target.prepare(name, fingerprint, [shard.file for shard in planned])
-        job = Job(source, fingerprint, schema, staging, target.scratch)
-        done = _intact_shards(target.path, name, fingerprint)
-        done |= _write(job, name, [shard for shard in planned if shard.file not in done], num_proc, executor)
-        entry = Entry(
-            **describe(source),
-            fingerprint=fingerprint,
-            task=source.task,
-            features=features(source)._to_yaml_list(),
-            card_section=card_section(source, name),
-            splits={split: [done[s.file] for s in planned if s.split == split] for split in source.split_sizes},
-        )
-        target.install(name, entry)
+    target = ExportFolder(folder)
+    schema, planned = shard_schema(source), plan_shards(source)
+    row_bytes = bytes_per_row(source, schema)
+    estimates = {shard.file: shard.estimate(row_bytes) for shard in planned}
+    entry = Entry(
+        **describe(source),
+        fingerprint=source.fingerprint(),
+        shard_version=SHARD_VERSION,
+        task=source.task,
+        features=card_features(source),
+        card_section=card_section(source, name),
+        splits=_by_split(planned, estimates),
+    )
+    # Old data stays until the new is whole, so it is no free space.
+    directory = target.path / entry.directory(name)
+    reusable = [directory / file for file in _installed(target.path, name, entry)] + files_under(target.staging(name))
+    target.check_space(sum(shard.bytes for shard in estimates.values()), reusable)
+
+    with target.locked(lambda: target.check_install(name, entry)):
+        staging = target.prepare(name, entry.fingerprint)
+        done = _intact(directory, _installed(target.path, name, entry)) | _intact(staging, staged_shards(staging))
+        left = [shard for shard in planned if shard.file not in done]
+        rows = sum(len(shard.rows) for shard in left)
+        job = Job(source, entry.fingerprint, SHARD_VERSION, schema, staging, target.scratch)
+        with (
+            tqdm(total=rows, desc=f"Exporting {name}", unit=" rows", unit_scale=True, disable=not rows) as progress,
+            closing(write_shards(job, left, executor, threads)) as finished,
+        ):
+            for shard in finished:
+                done[shard.file] = shard
+                progress.update(shard.rows)
+        target.install(name, entry.model_copy(update={"splits": _by_split(planned, done)}))
 
 
-@contextmanager
-def _explaining_a_full_disk() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        if error.errno != errno.ENOSPC:
-            raise
-        raise OSError(
-            errno.ENOSPC, "The disk is full. Free some space and export again: finished shards are kept."
-        ) from error
+def _by_split(planned: list[PlannedShard], shards: dict[str, Shard]) -> dict[str, list[Shard]]:
+    splits: dict[str, list[Shard]] = {}
+    for shard in planned:
+        splits.setdefault(shard.split, []).append(shards[shard.file])
+    return splits
 
 
-def _check_space(source: Source, schema: pa.Schema, target: ExportFolder, name: str) -> None:
-    """Old data stays until the new is whole, so only shards of this very export count as done."""
-    existing = next(path for path in (target.path, *target.path.parents) if path.exists())
-    if not existing.is_dir():
-        raise ValueError(f"{existing} is a file: export into a folder.")
-    places = (target.staging(name, source.fingerprint()), target.path / name / source.fingerprint())
-    written = 0
-    for shard in (shard for place in places for shard in place.glob("*.parquet")):
-        with suppress(FileNotFoundError):  # Another export may be moving it.
-            written += shard.stat().st_size
-    needed = bytes_per_row(source, schema) * sum(source.split_sizes.values()) - written + _SPARE_BYTES
-    if needed > (free := shutil.disk_usage(existing).free):
-        raise OSError(
-            errno.ENOSPC,
-            f"Not enough disk space: this export needs about {needed / 1e6:,.0f} MB, and {existing} has "
-            f"{free / 1e6:,.0f} MB free. Export fewer rows, or stream them.",
-        )
+def _installed(folder: Path, name: str, entry: Entry) -> dict[str, Shard]:
+    """The shards of an earlier export that need not be written again."""
+    earlier = Manifest.read(folder).configs.get(name)
+    return earlier.shards() if earlier and earlier.serves_for(entry) else {}
 
 
-def _intact_shards(folder: Path, name: str, fingerprint: str) -> dict[str, Shard]:
-    entry = Manifest.read(folder).configs.get(name)
-    if entry is None or entry.fingerprint != fingerprint:
-        return {}
-    return {shard.file: shard for path, shard in entry.files(name).items() if not damage_of(folder / path, shard)}
-
-
-def _write(
-    job: Job, name: str, shards: list[PlannedShard], num_proc: int | None, executor: Executor | None
-) -> dict[str, Shard]:
-    written = {}
-    rows = sum(len(shard.rows) for shard in shards)
-    with (
-        tqdm(total=rows, desc=f"Exporting {name}", unit=" rows", unit_scale=True, disable=not rows) as progress,
-        closing(write_shards(job, shards, num_proc, executor)) as finished,
-    ):
-        for shard in finished:
-            written[shard.file] = shard
-            progress.update(shard.rows)
-    return written
+def _intact(directory: Path, shards: dict[str, Shard]) -> dict[str, Shard]:
+    lost = damaged(directory, shards)
+    return {file: shard for file, shard in shards.items() if file not in lost}

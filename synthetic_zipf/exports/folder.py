@@ -1,133 +1,143 @@
 """Changes an export folder so that, stopped at any moment, it loads as the old data, the new data or not at all.
 
-Readers find shards only through the card. New shards are staged in a hidden folder and moved to a directory of their
-own; one rename of the card then switches readers over; only then do the old shards go. A journal, written before the
-first visible change, lets the next export finish those steps.
+Readers find shards only through the card, which names each one. New shards are staged in a hidden folder and moved to
+a directory of their own; one rename of the card then switches readers over; only then do the old shards go. A journal,
+written before the first visible change, lets the next run finish those steps.
 """
 
-import logging
+import glob
 import shutil
-import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
 from pydantic import BaseModel
 
-from synthetic_zipf.exports.card.content import updated_card
+from synthetic_zipf.exports.card.content import check_card_size, updated_card
 from synthetic_zipf.exports.card.editing import Readme
 from synthetic_zipf.exports.manifest import CARD, MANIFEST, Entry, Manifest, Name
-from synthetic_zipf.exports.ownership import check_first_config_is_parquet, check_name_is_free
-from synthetic_zipf.foundations.atomic_files import replacing
-
-_STATE = ".synthetic-zipf"
-
-_logger = logging.getLogger(__name__)
+from synthetic_zipf.exports.ownership import SECOND_CARD, check_place
+from synthetic_zipf.exports.workspace import Workspace
+from synthetic_zipf.foundations.refusals import unknown
 
 
 class _Journal(BaseModel):
+    """Gives the config `name` that entry, or removes it."""
+
     name: Name
-    entry: Entry
+    entry: Entry | None
     before: Manifest
 
+    @property
+    def after(self) -> Manifest:
+        return self.before.with_entries({self.name: self.entry}) if self.entry else self.before.without(self.name)
 
-class ExportFolder:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._state = path / _STATE
-        self._journal = self._state / "journal"
-        self.scratch = self._state / "scratch" / uuid.uuid4().hex
-        """Holds this run's partial files. No other run has this name, so a worker that sees it sees our folder."""
 
+class ExportFolder(Workspace):
     @property
     def is_interrupted(self) -> bool:
         return self._journal.exists()
 
-    def staging(self, name: str, fingerprint: str) -> Path:
-        return self._state / "staging" / name / fingerprint
+    def staging(self, name: str) -> Path:
+        """Holds a folder of finished shards for each fingerprint."""
+        return self.state / "staging" / name
 
     def readme(self) -> Readme:
         path = self.path / CARD
         return Readme(path.read_bytes() if path.exists() else b"", str(path))
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Waits for any other export into this folder, then finishes what a stopped one left half done."""
-        self._state.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self._state / "lock")
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            _logger.warning("Waiting for another export into %s to finish.", self.path)
-            lock.acquire()
-        try:
-            shutil.rmtree(self.scratch.parent, ignore_errors=True)
-            self.scratch.mkdir(parents=True)
-            if self.is_interrupted:
-                self._finish(_Journal.model_validate_json(self._journal.read_bytes()))
-            yield
-        finally:
-            shutil.rmtree(self.scratch.parent, ignore_errors=True)
-            lock.release()
-
-    def prepare(self, name: str, fingerprint: str, files: list[str]) -> Path:
-        """Refuses a name or a file that is somebody else's, and returns the folder to stage `files` in."""
-        manifest = Manifest.read(self.path)
-        readme = self.readme()
-        check_name_is_free(readme, name, manifest.configs)
-        present = (path.relative_to(self.path).as_posix() for path in self.path.rglob("*") if path.is_file())
-        check_first_config_is_parquet(readme, manifest.configs, present)
+    def check_install(self, name: str, entry: Entry) -> None:
+        """Refuses, before any row is drawn, what `install` could not or must not do."""
+        manifest, readme = Manifest.read(self.path), self.readme()
+        check_place(name, readme, manifest, self._files(), str(self.path))
         ours = manifest.files()
-        taken = [d for d in (name, f"{name}/{fingerprint}") if (self.path / d).is_file()]
-        taken += [p for file in files if (p := f"{name}/{fingerprint}/{file}") not in ours and (self.path / p).exists()]
+        taken = [d for d in (name, entry.directory(name)) if (self.path / d).is_file()]
+        taken += [path for path in entry.files(name) if path not in ours and (self.path / path).exists()]
         if taken:
             raise ValueError(f"{self.path / taken[0]} is in the way and is not ours: move it, or use another name.")
+        check_card_size(updated_card(readme, manifest, manifest.with_entries({name: entry})), readme.where)
 
-        staging = self.staging(name, fingerprint)
+    def prepare(self, name: str, fingerprint: str) -> Path:
+        """The folder to stage shards in. What was staged for other rows of that name goes."""
+        staging = self.staging(name) / fingerprint
         staging.mkdir(parents=True, exist_ok=True)
-        for abandoned in set(staging.parent.iterdir()) - {staging}:
-            shutil.rmtree(abandoned)
+        for abandoned in set(staging.parent.glob("*/")) - {staging}:
+            shutil.rmtree(abandoned, ignore_errors=True)
         return staging
 
-    def install(self, name: str, entry: Entry) -> None:
-        """Makes the staged shards of `entry` the config `name`."""
+    def install(self, name: str, entry: Entry | None) -> None:
+        """Makes the staged shards of `entry` the config `name`; with none, removes that config."""
         journal = _Journal(name=name, entry=entry, before=Manifest.read(self.path))
-        self._write(self._journal, journal.model_dump_json().encode())
+        self.write(self._journal, journal.model_dump_json().encode())
         self._finish(journal)
+
+    def remove(self, name: str) -> None:
+        """Deletes the config `name`, or an export of it that never finished. Files that are not ours stay."""
+        was_interrupted = self.is_interrupted and self._read_journal().name == name
+
+        def check() -> None:
+            manifest = Manifest.read(self.path)
+            names = [*manifest.configs, *(path.name for path in self.state.glob("staging/*/"))]
+            if name not in names and not was_interrupted:
+                raise unknown("config", name, names) if names else ValueError(f"{self.path} holds no Parquet export.")
+            updated_card(self.readme(), manifest, manifest.without(name))
+
+        with self.locked(check):
+            if name in Manifest.read(self.path).configs:
+                self.install(name, None)
+            shutil.rmtree(self.staging(name), ignore_errors=True)
+
+    @property
+    def _journal(self) -> Path:
+        return self.state / "journal"
+
+    def _read_journal(self) -> _Journal:
+        return _Journal.model_validate_json(self._journal.read_bytes())
+
+    def _files(self) -> Iterator[str]:
+        for pattern in (SECOND_CARD, "**"):
+            found = glob.iglob(pattern, root_dir=self.path, recursive=True)  # noqa: PTH207  It skips hidden folders.
+            yield from (Path(file).as_posix() for file in found if (self.path / file).is_file())
+
+    def _recover(self) -> None:
+        if self.is_interrupted:
+            self._finish(self._read_journal())
 
     def _finish(self, journal: _Journal) -> None:
         """Every step can be repeated."""
-        name, entry, before = journal.name, journal.entry, journal.before
-        after = before.with_entries({name: entry})
-        readme = self.readme()
-        has_configs = bool(readme.config_names())
-        card = updated_card(readme, before, after)
-        if not has_configs:  # Then `datasets` loads whatever files it finds, so the card must come before them.
-            self._write(self.path / CARD, card)
-        self._move_in(self.staging(name, entry.fingerprint), self.path / entry.directory(name))
-        self._write(self.path / CARD, card)
-        self._write(self.path / MANIFEST, after.to_bytes())
-
-        for stale in before.files().keys() - after.files().keys():
-            (self.path / stale).unlink(missing_ok=True)
-        if name in before.configs:
-            with suppress(OSError):  # It stays if it holds anything: the new shards, or the user's files.
-                (self.path / before.configs[name].directory(name)).rmdir()
-        shutil.rmtree(self.staging(name, entry.fingerprint).parent, ignore_errors=True)
+        readme, after = self.readme(), journal.after
+        had_configs = bool(readme.config_names())
+        card = updated_card(readme, journal.before, after)
+        # Where no card lists configs, `datasets` loads whatever it finds: the card comes first and goes last.
+        if not had_configs:
+            self._put(CARD, card)
+        if not readme.config_names():
+            self._delete_stale(journal)
+        if journal.entry:
+            self._move_in(journal.name, journal.entry)
+        self._put(MANIFEST, after.to_bytes() if after.configs else b"")
+        self._put(CARD, card)
+        self._delete_stale(journal)
+        shutil.rmtree(self.staging(journal.name), ignore_errors=True)
         self._journal.unlink()
 
-    def _move_in(self, staging: Path, directory: Path) -> None:
-        if not staging.exists():
-            return
-        if directory.exists():
-            for shard in staging.iterdir():
-                shard.replace(directory / shard.name)
-        else:
-            directory.parent.mkdir(exist_ok=True)
-            staging.rename(directory)
+    def _move_in(self, name: str, entry: Entry) -> None:
+        directory = self.path / entry.directory(name)
+        directory.mkdir(parents=True, exist_ok=True)
+        for file in entry.shards():
+            if (staged := self.staging(name) / entry.fingerprint / file).exists():
+                staged.replace(directory / file)
 
-    def _write(self, path: Path, content: bytes) -> None:
-        if not path.exists() or path.read_bytes() != content:
-            with replacing(path, self.scratch) as temporary:
-                temporary.write_bytes(content)
+    def _delete_stale(self, journal: _Journal) -> None:
+        stale = [self.path / file for file in journal.before.files().keys() - journal.after.files().keys()]
+        for file in stale:
+            file.unlink(missing_ok=True)
+        for directory in (*{file.parent for file in stale}, self.path / journal.name):
+            with suppress(OSError):  # It stays if it holds anything: the new shards, or the user's files.
+                directory.rmdir()
+
+    def _put(self, file: str, content: bytes) -> None:
+        if content:
+            self.write(self.path / file, content)
+        else:
+            (self.path / file).unlink(missing_ok=True)

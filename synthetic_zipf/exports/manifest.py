@@ -4,19 +4,21 @@ An entry is complete in itself. Verifying it, publishing it and keeping its part
 they work on entries of any data version.
 """
 
-import hashlib
 import json
 import re
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 
+from synthetic_zipf.exports.checksums import Checksum
 from synthetic_zipf.foundations.refusals import brief
 
 MANIFEST = "synthetic-zipf.manifest.json"
 CARD = "README.md"
-FORMAT_VERSION = 1
+
+SHARD_VERSION = 2
+"""Names how shards are encoded. Version 1 split ids into byte planes, which DuckDB 1.x and Spark 3.5 cannot read."""
 
 # Paths are built from these fields and files are deleted by them, so the patterns admit nothing that leaves the folder.
 _NAME = r"^[A-Za-z0-9]([A-Za-z0-9._-]{0,62}[A-Za-z0-9_-])?$"
@@ -24,53 +26,82 @@ FINGERPRINT = r"^[0-9a-f]{16}$"
 Name = Annotated[str, Field(pattern=_NAME)]
 
 
-class Shard(BaseModel):
-    file: str = Field(pattern=r"^[a-z]+-\d{5}-of-\d{5}\.parquet$")
-    rows: int
-    bytes: int
-    arrow_bytes: int
-    sha256: str
+class Stored(BaseModel):
+    """A JSON file of ours. What a later format version adds has a default, which is what the earlier ones meant."""
+
+    newest_format: ClassVar[int]
+
+    @classmethod
+    def parse(cls, content: bytes, where: str) -> Self:
+        try:
+            data = json.loads(content)
+            if (version := data["format_version"]) <= cls.newest_format:
+                return cls.model_validate(data)
+        except (KeyError, TypeError, ValueError):
+            raise ValueError(f"{where} is damaged, or is not ours: restore it, or export to a new folder.") from None
+        raise ValueError(f"{where} has format version {brief(version)}: upgrade synthetic-zipf to open it.")
+
+    def to_bytes(self) -> bytes:
+        return (json.dumps({"format_version": self.newest_format, **self.model_dump()}, indent=1) + "\n").encode()
 
 
-class Entry(BaseModel):
-    """One exported config. Its files lie in `<name>/<fingerprint>/`."""
+class Described(BaseModel):
+    """The source behind some files."""
 
     config: str
     params: dict[str, Any]
     data_version: int
     metrics: dict[str, float]
     fingerprint: str = Field(pattern=FINGERPRINT)
+
+    def description(self) -> str:
+        """What stock `datasets` shows as `info.description`, and keys its cache on."""
+        return json.dumps(self.model_dump(include=set(Described.model_fields)))
+
+
+class Shard(Checksum):
+    file: str = Field(pattern=r"^[a-z]+-\d{5}-of-\d{5}\.parquet$")
+    rows: int
+    arrow_bytes: int
+
+
+class Entry(Described):
+    """One exported config. Its files lie in `<name>/<fingerprint>/`."""
+
+    shard_version: int = 1
     task: str
     features: list[dict[str, Any]]
     card_section: str
     splits: dict[str, list[Shard]]
 
-    def description(self) -> str:
-        """What stock `datasets` shows as `info.description`, and keys its cache on."""
-        return json.dumps(self.model_dump(include={"config", "params", "data_version", "metrics", "fingerprint"}))
+    @property
+    def split_sizes(self) -> dict[str, int]:
+        return {split: sum(shard.rows for shard in shards) for split, shards in self.splits.items()}
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether exporting it again would let more programs read it."""
+        return self.shard_version < SHARD_VERSION
+
+    def serves_for(self, other: "Entry") -> bool:
+        """Whether these shards hold the rows of `other`, in as recent an encoding."""
+        return self.fingerprint == other.fingerprint and self.shard_version >= other.shard_version
+
+    def shards(self) -> dict[str, Shard]:
+        return {shard.file: shard for shards in self.splits.values() for shard in shards}
 
     def directory(self, name: str) -> str:
         return f"{name}/{self.fingerprint}"
 
     def files(self, name: str) -> dict[str, Shard]:
         """Each shard by its path inside the export."""
-        return {f"{self.directory(name)}/{shard.file}": shard for shards in self.splits.values() for shard in shards}
+        return {f"{self.directory(name)}/{file}": shard for file, shard in self.shards().items()}
 
 
-class Manifest(BaseModel):
-    format_version: int = FORMAT_VERSION
+class Manifest(Stored):
+    newest_format = 2  # Added `shard_version`.
+
     configs: dict[Name, Entry] = {}
-
-    @classmethod
-    def parse(cls, content: bytes, where: str) -> "Manifest":
-        try:
-            data = json.loads(content)
-            version = data["format_version"]
-            if version == FORMAT_VERSION:
-                return cls.model_validate(data)
-        except (KeyError, TypeError, ValidationError, ValueError):
-            raise ValueError(f"{where} is damaged, or is not ours: restore it, or export to a new folder.") from None
-        raise ValueError(f"{where} has format version {brief(version)}: upgrade synthetic-zipf to open it.")
 
     @classmethod
     def read(cls, folder: Path) -> "Manifest":
@@ -78,11 +109,11 @@ class Manifest(BaseModel):
         path = folder / MANIFEST
         return cls.parse(path.read_bytes(), str(path)) if path.exists() else cls()
 
-    def to_bytes(self) -> bytes:
-        return (json.dumps(self.model_dump(), indent=1) + "\n").encode()
-
     def with_entries(self, entries: dict[str, Entry]) -> "Manifest":
         return Manifest(configs={**self.configs, **entries})
+
+    def without(self, name: str) -> "Manifest":
+        return Manifest(configs={other: entry for other, entry in self.configs.items() if other != name})
 
     def files(self) -> dict[str, Shard]:
         return {path: shard for name, entry in self.configs.items() for path, shard in entry.files(name).items()}
@@ -95,8 +126,3 @@ def check_name(name: str) -> None:
             f"name={brief(name)} is not allowed: use up to 64 letters, digits, '.', '_' and '-', "
             f"starting with a letter or digit, and none of {', '.join(reserved)}."
         )
-
-
-def sha256_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,50 +1,51 @@
-"""Refusals that keep an export from breaking, or being broken by, its owner's own data under the same card."""
+"""The one rule for folders and repos: a config is added only where `datasets` finds no other dataset.
 
-import re
+A card has one licence, one default config and one file format, and once it lists configs it hides all other data. So
+there is no safe way to share it.
+"""
+
 from collections.abc import Iterable
-from fnmatch import fnmatch
 from pathlib import PurePosixPath
-from typing import Any
 
 from synthetic_zipf.exports.card.editing import Readme
+from synthetic_zipf.exports.manifest import Manifest
 
-_TABLE_SUFFIXES = {".csv", ".tsv", ".json", ".jsonl", ".parquet", ".arrow"}
-_SPLIT_WORD = re.compile(r"(?<![a-z])(train|validation|test)(?![a-z])")
-
-
-def check_name_is_free(readme: Readme, name: str, ours: Iterable[str]) -> None:
-    """Refuses a name that the owner's configs have, or that differs from another only in letter case."""
-    for other in [] if name in ours else [*readme.config_names(), *ours]:
-        if other.lower() == name.lower():
-            raise ValueError(f"{readme.where} already has a config {other!r}: use another name.")
+SECOND_CARD = ".huggingface.yaml"
+"""`datasets` lets this file overrule the card's metadata."""
 
 
-def check_first_config_is_parquet(readme: Readme, ours: Iterable[str], files: Iterable[str]) -> None:
-    """`datasets` reads every config with the reader that suits the first one's files."""
-    first = next(iter(readme.config_names()), None)
-    if first is None or first in ours:
-        return
-    config = readme.item("configs", first)
-    patterns = [str(PurePosixPath(config.get("data_dir", ""), p)) for p in _patterns(config.get("data_files", "*"))]
-    matching = [file for file in files if any(fnmatch(file, pattern) for pattern in patterns)]
-    if matching and not any(file.endswith(".parquet") for file in matching):
-        raise ValueError(
-            f"The config {first!r} in {readme.where} is not Parquet, and datasets would read ours in its format too: "
-            "use another folder or repo."
-        )
+def check_place(name: str, readme: Readme, manifest: Manifest, files: Iterable[str], place: str) -> None:
+    """Refuses to put the config `name` in `place`, which has that card, that manifest and those files."""
+    ours = manifest.configs
+    if name in ours and name in readme.config_names():
+        return  # Replacing a config of ours changes no other.
+    if twin := next((other for other in ours if other != name and other.lower() == name.lower()), None):
+        raise ValueError(f"{place} already has a config {twin!r}, which differs only in case: use another name.")
+
+    if other := next((other for other in readme.described_names() if other not in ours), None):
+        raise _refusal(place, f"the config {other!r} in README.md")
+    if not readme.config_names():  # Then `datasets` loads whatever it finds.
+        listed = manifest.files()
+        if file := next((file for file in files if file not in listed and _is_data(PurePosixPath(file))), None):
+            raise _refusal(place, f"datasets would read {file}")
 
 
-def check_no_dataset_is_hidden(readme: Readme, files: Iterable[str]) -> None:
-    """A repo whose card lists no configs loads from its file names, until we list one."""
-    for file in [] if readme.config_names() else files:
-        if _TABLE_SUFFIXES.intersection(PurePosixPath(file).suffixes) and _SPLIT_WORD.search(file):
-            raise ValueError(
-                f"Readers load {file} today, and would get our rows instead, since {readme.where} lists no configs: "
-                "list that data as a config, or use another repo."
-            )
+def _refusal(place: str, evidence: str) -> ValueError:
+    return ValueError(
+        f"{place} holds another dataset ({evidence}), and our card would change how it loads or is licensed: "
+        "use another folder or repo."
+    )
 
 
-def _patterns(data_files: Any) -> list[str]:
-    if isinstance(data_files, dict):
-        return _patterns(data_files.get("path"))
-    return [p for item in data_files for p in _patterns(item)] if isinstance(data_files, list) else [str(data_files)]
+def _is_data(file: PurePosixPath) -> bool:
+    from datasets.data_files import FILES_TO_IGNORE
+    from datasets.packaged_modules import _EXTENSION_TO_MODULE
+
+    if str(file) == SECOND_CARD:
+        return True
+    if file.name in FILES_TO_IGNORE or file.name.startswith("synthetic-zipf."):
+        return False
+    if any(part.startswith(".") for part in file.parts) or any(part.startswith("__") for part in file.parent.parts):
+        return False
+    # Markdown is read only beside a task's .toml file.
+    return any(s != ".md" and (s == ".zip" or s in _EXTENSION_TO_MODULE) for s in map(str.lower, file.suffixes))

@@ -1,5 +1,7 @@
 """Plans and writes Parquet shards. `write_shard` is what runs in workers."""
 
+import json
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -7,9 +9,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from synthetic_zipf.exports.manifest import Shard, sha256_of
+from synthetic_zipf.exports.checksums import sha256_of
+from synthetic_zipf.exports.manifest import SHARD_VERSION, Shard
 from synthetic_zipf.foundations.atomic_files import replacing
-from synthetic_zipf.loading.tables import equal_shards, shards_needed, tables
+from synthetic_zipf.loading.tables import equal_shards, features, shards_needed, tables
 from synthetic_zipf.sources.base import Source
 
 # Shards stay small until there are enough for many workers, then grow to the size that the Hub likes, and at last
@@ -17,7 +20,7 @@ from synthetic_zipf.sources.base import Source
 _SMALL_SHARD_TOKENS, _ENOUGH_SHARDS = 1 << 23, 64
 _LARGE_SHARD_TOKENS, _MAX_SHARDS = 1 << 27, 2048
 
-_ARROW_BYTES = "synthetic_zipf.arrow_bytes"
+_RECORD = f".v{SHARD_VERSION}"
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,11 @@ class PlannedShard:
     rows: range
     file: str
 
+    def estimate(self, row_bytes: float) -> Shard:
+        """Stands in for the record until the shard is written."""
+        size = int(row_bytes * len(self.rows))
+        return Shard(file=self.file, rows=len(self.rows), bytes=size, arrow_bytes=size, sha256="")
+
 
 @dataclass(frozen=True)
 class Job:
@@ -33,9 +41,21 @@ class Job:
 
     source: Source
     fingerprint: str
+    shard_version: int
     schema: pa.Schema
     staging: Path
     scratch: Path
+
+    @property
+    def running(self) -> Path:
+        """A file that exists while shards are wanted. Deleting it stops every worker, on any machine."""
+        return self.scratch / "running"
+
+    def check_is_running(self) -> None:
+        if not self.running.exists():  # After a stop, nobody reads this message.
+            raise FileNotFoundError(
+                f"A worker cannot see {self.scratch.parents[2]}: mount that folder at the same path on every worker."
+            )
 
 
 def shard_count(tokens: int) -> int:
@@ -52,25 +72,39 @@ def plan_shards(source: Source) -> list[PlannedShard]:
     return planned
 
 
+def shard_schema(source: Source) -> pa.Schema:
+    """Notes only the features that Arrow's types do not imply: `datasets` 3 fails on the newer word for a list."""
+    declared = features(source)
+    classes = {name: declared.to_dict()[name] for name, column in source.columns().items() if column.class_names}
+    return declared.arrow_schema.with_metadata({"huggingface": json.dumps({"info": {"features": classes}})})
+
+
 def write_shard(job: Job, shard: PlannedShard) -> Shard:
-    """Writes one shard into the staging folder, unless it is already there. Safe to run twice at once."""
-    if not job.scratch.is_dir():
-        raise FileNotFoundError(
-            f"A worker cannot see {job.scratch.parents[2]}: mount that folder at the same path on every worker."
-        )
-    if job.source.fingerprint() != job.fingerprint:
-        raise ValueError("A worker draws another data version: install the same synthetic-zipf on every worker.")
+    """Writes one shard into the staging folder, with its record beside it. Safe to run twice at once."""
+    if (job.source.fingerprint(), SHARD_VERSION) != (job.fingerprint, job.shard_version):
+        raise ValueError("A worker runs another release: install the same synthetic-zipf on every worker.")
+    job.check_is_running()
     path = job.staging / shard.file
-    if (finished := _finished(path)) is not None:
-        return finished
     with replacing(path, job.scratch) as temporary:
         arrow_bytes = 0
         with _writer(temporary, job.schema) as writer:
             for table in tables(job.source, shard.split, shard.rows, job.schema):
                 writer.write_table(table)
                 arrow_bytes += table.nbytes
-            writer.add_key_value_metadata({_ARROW_BYTES: str(arrow_bytes)})
-        return _record(temporary, shard.file)
+                job.check_is_running()
+        size, sha256 = temporary.stat().st_size, sha256_of(temporary)
+        record = Shard(file=shard.file, rows=len(shard.rows), bytes=size, arrow_bytes=arrow_bytes, sha256=sha256)
+        path.with_suffix(_RECORD).write_text(record.model_dump_json())
+    return record
+
+
+def staged_shards(staging: Path) -> dict[str, Shard]:
+    """The shards that a stopped export finished, as they were when it wrote them."""
+    records = []
+    for path in staging.glob(f"*{_RECORD}"):
+        with suppress(ValueError):  # It was cut short, so its shard is written again.
+            records.append(Shard.model_validate_json(path.read_bytes()))
+    return {record.file: record for record in records}
 
 
 def bytes_per_row(source: Source, schema: pa.Schema) -> float:
@@ -80,24 +114,6 @@ def bytes_per_row(source: Source, schema: pa.Schema) -> float:
     with _writer(sink, schema) as writer:
         writer.write_table(sample)
         return float(sink.tell() / len(sample))
-
-
-def _finished(path: Path) -> Shard | None:
-    try:
-        return _record(path, path.name)
-    except (OSError, pa.ArrowInvalid):
-        return None
-
-
-def _record(path: Path, file: str) -> Shard:
-    footer = pq.read_metadata(path)
-    return Shard(
-        file=file,
-        rows=footer.num_rows,
-        bytes=path.stat().st_size,
-        arrow_bytes=int(footer.metadata[_ARROW_BYTES.encode()]),
-        sha256=sha256_of(path),
-    )
 
 
 def _writer(sink: Any, schema: pa.Schema) -> pq.ParquetWriter:

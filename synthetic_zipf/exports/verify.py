@@ -1,39 +1,48 @@
-"""`verify`: checks an export folder against its manifest."""
+"""`verify`: checks a folder against the records of what we wrote there."""
 
 import os
 import re
-from pathlib import Path
 
 from synthetic_zipf.exports.card.content import card_lists
+from synthetic_zipf.exports.checksums import Checksum, damaged
+from synthetic_zipf.exports.flat.record import FlatRecord
 from synthetic_zipf.exports.folder import ExportFolder
-from synthetic_zipf.exports.manifest import CARD, FINGERPRINT, MANIFEST, Manifest, Shard, sha256_of
+from synthetic_zipf.exports.manifest import CARD, FINGERPRINT, MANIFEST, Manifest
 
 
 def verify(folder: str | os.PathLike[str]) -> Manifest:
-    """Returns the manifest of an intact export. Otherwise a `ValueError` names each missing, stray or altered file."""
-    path = Path(folder).expanduser()
-    export = ExportFolder(path)
-    if export.is_interrupted:
-        raise ValueError(f"An export into {folder} has not finished: run it again.")
-    manifest = Manifest.read(path)
-    if not manifest.configs:
-        raise ValueError(f"{folder} holds no export: it has no {MANIFEST}.")
+    """Checks every file that `export` or `export_bin` wrote in `folder`, and returns the manifest of its configs.
 
-    listed = manifest.files()
-    problems = [f"{damage}: {file}" for file, shard in listed.items() if (damage := damage_of(path / file, shard))]
-    readme = export.readme()
+    Raises:
+        ValueError: It names each missing, stray or altered file.
+
+    >>> import synthetic_zipf as sz
+    >>> sz.export(sz.Zipf(num_samples=10), "checked")
+    >>> list(sz.verify("checked").configs)
+    ['zipf']
+    """
+    export = ExportFolder(folder)
+    manifest, flat = holdings(export)
+    listed: dict[str, Checksum] = {**manifest.files(), **(flat.files if flat else {})}
+    problems = [f"{damage}: {file}" for file, damage in damaged(export.path, listed).items()]
+    readme = export.readme() if manifest.configs else None
     for name, entry in manifest.configs.items():
-        found = (f for f in sorted(path.glob(f"{name}/*/*.parquet")) if re.match(FINGERPRINT, f.parent.name))
-        problems += [f"stray: {file}" for f in found if (file := f.relative_to(path).as_posix()) not in listed]
-        if not card_lists(readme, name, entry):
+        # A name that starts with a dot is no stray: readers skip it, and macOS leaves one beside each file.
+        found = (f for f in sorted(export.path.glob(f"{name}/*/[!.]*.parquet")) if re.match(FINGERPRINT, f.parent.name))
+        problems += [f"stray: {file}" for f in found if (file := f.relative_to(export.path).as_posix()) not in listed]
+        if readme and not card_lists(readme, name, entry):
             problems.append(f"altered: the metadata of {name} in {CARD}" if readme.exists else f"missing: {CARD}")
     if problems:
-        heading = f"{folder} is damaged. Export again to mend it, and move stray files away."
+        heading = f"{folder} is damaged. Move stray files and altered flat files away, and export again to mend it."
         raise ValueError("\n  ".join([heading, *dict.fromkeys(problems)]))
     return manifest
 
 
-def damage_of(path: Path, shard: Shard) -> str | None:
-    if not path.is_file():
-        return "missing"
-    return "altered" if path.stat().st_size != shard.bytes or sha256_of(path) != shard.sha256 else None
+def holdings(export: ExportFolder) -> tuple[Manifest, FlatRecord | None]:
+    """What a folder says that it holds, which must be something."""
+    if export.is_interrupted:
+        raise ValueError(f"A change to {export.path} has not finished: run that export or removal again.")
+    manifest, flat = Manifest.read(export.path), FlatRecord.read(export.path)
+    if not manifest.configs and flat is None:
+        raise ValueError(f"{export.path} holds no export: it has no {MANIFEST}.")
+    return manifest, flat

@@ -2,64 +2,78 @@
 
 import re
 from dataclasses import dataclass
+from json import JSONDecodeError
 
 from huggingface_hub.errors import HfHubHTTPError
-from huggingface_hub.utils import httpx  # type: ignore[attr-defined]
+from huggingface_hub.utils import httpx, parse_ratelimit_headers  # type: ignore[attr-defined]
 
-_LONGEST_WAIT_SECONDS = 60
+_LONGEST_WAIT_SECONDS = 3600
 _CONFLICTS = (409, 412)
 
 
 @dataclass(frozen=True)
 class Failure:
-    """`status` is None where no answer came."""
+    """`status` is None where no readable answer came."""
 
     status: int | None
     detail: str
-    retry_after: str = ""
+    asked_wait_seconds: int = 0
 
     @classmethod
-    def behind(cls, error: BaseException) -> "Failure | None":
+    def behind(cls, error: BaseException, token: str) -> "Failure | None":
         """The failure that `error` is or wraps; None for a refusal of ours or a local problem."""
+
+        def shown(detail: object) -> str:
+            return " ".join(str(detail).replace(token, "***").split())[:400] or "no reason given"
+
         cause: BaseException | None = error
         while cause is not None:
             if isinstance(cause, HfHubHTTPError | httpx.HTTPStatusError):
                 detail = getattr(cause, "server_message", None) or cause.response.text
-                return cls(cause.response.status_code, detail, cause.response.headers.get("Retry-After", ""))
+                return cls(cause.response.status_code, shown(detail), _asked_wait_seconds(cause.response))
+            if isinstance(cause, JSONDecodeError):  # The client parses some answers, even a 502 page, before all else.
+                return cls(None, shown(cause.doc))
             if isinstance(cause, httpx.HTTPError):
-                return cls(None, str(cause))
+                return cls(None, shown(cause))
             cause = cause.__cause__
         if not isinstance(error, ConnectionError | TimeoutError | RuntimeError):
             return None
         # Xet transfers run in Rust, and raise built-in errors that give the status only in words.
         status = re.search(r"HTTP status .*?\((\d{3})", str(error))
-        return cls(int(status[1]) if status else None, str(error))
+        return cls(int(status[1]) if status else None, shown(error))
 
     @property
     def is_passing(self) -> bool:
         return self.status is None or self.status >= 500 or self.status in (*_CONFLICTS, 408, 429)
 
-    def wait_seconds(self, usual: float) -> float | None:
-        """How long to wait before another attempt, or None where the user should not be kept waiting."""
-        wait = max(usual, int(self.retry_after)) if self.retry_after.isdecimal() else usual
-        return wait if self.is_passing and wait <= _LONGEST_WAIT_SECONDS else None
+    @property
+    def is_worth_waiting(self) -> bool:
+        return self.is_passing and self.asked_wait_seconds <= _LONGEST_WAIT_SECONDS
 
-    def explained(self, repo_id: str, token: str) -> OSError:
-        detail = " ".join(self.detail.replace(token, "***").split())[:200] or "no reason given"
+    def __str__(self) -> str:
+        if self.status is None:
+            return f"The connection to the Hub failed ({self.detail})"
+        if self.status == 429:
+            return f"The Hub's rate limit was reached ({self.detail})"
+        if self.status in _CONFLICTS:
+            return f"Another commit landed first ({self.detail})"
+        return f"The Hub answered {self.status} ({self.detail})"
+
+    def explained(self, repo_id: str) -> OSError:
         if self.status == 401:
             return PermissionError("The Hub did not accept your token: run `hf auth login` again, or set HF_TOKEN.")
         if self.status in (403, 404):
             return PermissionError(
-                f"No permission to write to {repo_id} ({detail}): check the name, and use a token with write access."
+                f"No permission to write to {repo_id} ({self.detail}): check the name, and that your token may write."
             )
         if not self.is_passing:
-            return OSError(f"The Hub refused the upload with status {self.status}: {detail}")
-        if self.status is None:
-            cause = f"The connection to the Hub failed ({detail})"
-        elif self.status == 429:
-            cause = "The Hub's rate limit was reached"
-        elif self.status in _CONFLICTS:
-            cause = f"Other commits kept landing in {repo_id}"
-        else:
-            cause = f"The Hub answered {self.status} ({detail})"
-        return ConnectionError(f"{cause}. Readers see the old dataset or the new one; publish again later to finish.")
+            return OSError(f"The Hub refused the upload with status {self.status}: {self.detail}")
+        when = f"in {self.asked_wait_seconds:,} s" if self.asked_wait_seconds else "later"
+        return ConnectionError(f"{self}. Readers see the old dataset or the new one; publish again {when} to finish.")
+
+
+def _asked_wait_seconds(response: httpx.Response) -> int:
+    # Every answer has a `RateLimit` header, so it means a wait only beside a 429. Its seconds are rounded down.
+    limit = parse_ratelimit_headers(response.headers) if response.status_code == 429 else None
+    retry_after = response.headers.get("Retry-After", "")
+    return max(limit.reset_in_seconds + 1 if limit else 0, int(retry_after) if retry_after.isdecimal() else 0)

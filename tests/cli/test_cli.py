@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import pytest
@@ -6,6 +7,7 @@ from support import ROOT, python, records, stock
 
 import synthetic_zipf as sz
 from synthetic_zipf.cli import main
+from synthetic_zipf.exports import export
 from synthetic_zipf.sources import SOURCES
 
 
@@ -24,6 +26,46 @@ def test_show(config, capsys):
     assert code == 0
     assert all(name in out for name in (*source.params(), *source.metrics(), "train[1]"))
     assert json.loads(run(capsys, "show", config, "--json")[1])["metrics"] == source.metrics()
+
+
+def test_show_prints_the_rows_asked_for(capsys):
+    out = run(capsys, "show", "zipf", "--seq_len", 4, "--rows", 5, "--split", "test")[1]
+    expected = [str(row["input_ids"]) for row in records(sz.Zipf(seq_len=4), "test", range(5))]
+    assert re.findall(r"test\[\d\]\n +input_ids +(.*)", out) == expected
+
+
+def test_show_lists_a_folder(capsys, tmp_path):
+    source = sz.Markov(num_samples=7, num_eval_samples=0, coupling=0.9)
+    sz.export(source, tmp_path, name="strong")
+    heading, *lines = run(capsys, "show", tmp_path)[1].splitlines()
+    assert heading.startswith("strong: 7 rows (train 7)")
+    assert dict(map(str.split, lines)) == {"config": "markov", **{k: str(v) for k, v in source.changed().items()}}
+    assert json.loads(run(capsys, "show", tmp_path, "--json")[1])["configs"]["strong"]["params"] == source.params()
+
+
+def test_version_and_help(capsys):
+    assert run(capsys, "--version") == (0, f"synthetic-zipf {sz.__version__}\n", "")
+    assert run(capsys) == run(capsys, "--help")
+    for command in re.findall(r"^    (\S+)", run(capsys)[1], re.MULTILINE):
+        assert run(capsys, command, "--help")[1].startswith(f"usage: synthetic-zipf {command}")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "all data --domains tech books --excluded-token-ids 5 7",
+        "all --domains tech books --excluded_token_ids 5 7 data",
+        "all --domains tech books data --excluded-token-ids=5,7",
+        "--excluded-token-ids 5 7 --domains tech books all data",
+        "--excluded-token-ids 5 7 all --domains tech books data",
+        "--domains tech --domains books all --excluded-token-ids 5 7 -- data",
+    ],
+)
+def test_lists_leave_the_operands(line, monkeypatch, capsys):
+    exported = {}
+    monkeypatch.setattr(export, "export", lambda source, folder, **_: exported.update({source: folder}))
+    assert run(capsys, "export", *line.split())[0] == 0
+    assert exported[sz.Zipf(excluded_token_ids=[5, 7])] == exported[sz.DomainText(domains=["tech", "books"])] == "data"
 
 
 def test_flags_of_every_kind(capsys, tmp_path):
@@ -46,17 +88,30 @@ def test_flags_of_every_kind(capsys, tmp_path):
 
 def test_export_all_gives_each_flag_to_the_configs_that_declare_it(capsys, tmp_path):
     code, out, _ = run(capsys, "export", "all", tmp_path, "--num-samples", 7, "--coupling", 0.9, "--seq-len", 5)
-    assert (code, len(out.splitlines())) == (0, 4)
+    assert (code, len(out.splitlines())) == (0, len(SOURCES))
     assert stock(tmp_path) == records(sz.Zipf(num_samples=7, seq_len=5))
     assert stock(tmp_path, "markov") == records(sz.Markov(num_samples=7, seq_len=5, coupling=0.9))
     assert stock(tmp_path, "domain-text") == records(sz.DomainText(num_samples=7))
-    assert run(capsys, "verify", tmp_path)[1].count("intact") == 4
+    assert run(capsys, "verify", tmp_path)[1].count("intact") == len(SOURCES)
 
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("", "required"),
+        ("export", "CONFIG and FOLDER are required"),
+        ("export domain-text --domains tech books", "FOLDER is required"),
+        ("export zipf --excluded-token-ids 5 7", "FOLDER is required"),
+        ("export domain-text --domains film data", "Unknown domain 'film'"),
+        ("export zipf s3://bucket/data", "is a URL"),
+        ("export zipf data --block_size 8", "did you mean '--seq-len'"),
+        ("export-bin domain-text data", "has labels"),
+        ("show markof", "did you mean 'markov'"),
+        ("show zipf --split val", "Unknown split"),
+        ("show zipf --rows -1", "--rows=-1"),
+        ("show zipf --rows 1 --json", "do not apply"),
+        ("show ./data", "holds no export"),
+        ("show . --seed 1", "--seed does not apply"),
+        ("remove data zipf", "holds no Parquet export"),
         ("export markof data", "did you mean 'markov'"),
         ("export zipf data --seq-lenn 4", "did you mean '--seq-len'"),
         ("export zipf data --coupling 0.5", "not a parameter of zipf"),
@@ -86,11 +141,15 @@ def test_a_mistake_is_one_line_and_writes_nothing(arguments, message, capsys, tm
     assert not any(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_importing_and_exporting_need_no_optional_package(tmp_path):
     script = f"""
-import sys
+import contextlib, sys
 import synthetic_zipf as sz
-assert not {{"torch", "datasets"}} & set(sys.modules)
+from synthetic_zipf.cli import main
+with contextlib.redirect_stdout(None):
+    main([])
+assert not {{"torch", "datasets", "numba", "pandas"}} & set(sys.modules)
 sys.modules.update(dict.fromkeys(["torch", "transformers", "tokenizers", "scipy", "matplotlib", "distributed"]))
 from synthetic_zipf import *
 sz.export(sz.Zipf(num_samples=3), {str(tmp_path)!r})
@@ -124,6 +183,7 @@ class Counting(Source):
 """
 
 
+@pytest.mark.slow
 def test_a_fifth_config_is_one_file_and_one_line(tmp_path):
     package = shutil.copytree(ROOT / "synthetic_zipf", tmp_path / "synthetic_zipf")
     imports = "from pydantic import Field\n"

@@ -1,14 +1,18 @@
+import json
 import re
 import shlex
 
 import datasets
 import pytest
 from huggingface_hub import DatasetCard
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 from markdown_it import MarkdownIt
-from support import contents, records, stock
+from support import contents, python, records, stock
 
 import synthetic_zipf as sz
 from synthetic_zipf.cli import main
+from synthetic_zipf.exports.command import export_command
 
 SMALL = sz.Markov(num_samples=30, num_eval_samples=0, seq_len=8)
 OWN_CARD = """\
@@ -16,13 +20,7 @@ OWN_CARD = """\
 # My comment
 license: mit  # and another
 language: [no, en]
-configs:
-- config_name: mine  # my config
-  data_files: mine.parquet
-  default: true
-dataset_info:
-  config_name: mine
-  description: 'Mine: {{ not a template }}'
+notes: 'Mine: {{ not a template }}'
 ---
 # My title
 
@@ -54,6 +52,37 @@ def test_the_command_in_the_card_reproduces_the_folder(source, tmp_path):
     assert reproduces(tmp_path / "a", tmp_path / "b")
 
 
+@given(
+    zipf_offset=st.floats(-0.9, 10**6) | st.floats(-1e-5, 1e-5),
+    excluded_token_ids=st.lists(st.integers(0, 31_999), max_size=400),
+    seed=st.integers(0, 2**64 - 1),
+)
+@example(zipf_offset=-1e-7, excluded_token_ids=range(0, 32_000, 2), seed=0)
+@settings(max_examples=15)
+def test_any_command_gives_back_its_source(capsys, **params):
+    source = sz.Zipf(**params)
+    _, _, config, _, *flags = shlex.split(export_command(source, "data"))
+    assert main(["show", config, "--json", *flags]) == 0
+    assert json.loads(capsys.readouterr().out)["params"] == source.params()
+
+
+@pytest.mark.slow
+def test_a_shell_runs_the_command_for_a_long_list(tmp_path):
+    sz.export(SMALL.replace(vocab_size=60_000, excluded_token_ids=range(0, 60_000, 2)), tmp_path / "a")
+    (command,) = re.findall(r"```bash\nsynthetic-zipf (.*)", (tmp_path / "a/README.md").read_text())
+    python("-m", "synthetic_zipf", *shlex.split(command), cwd=tmp_path)
+    assert contents(tmp_path / "data") == contents(tmp_path / "a")
+
+
+def test_words_too_many_for_a_shell_are_reproduced_in_python(tmp_path, monkeypatch):
+    lists = {"nouns": [f"{'long ' * 10}{i}" for i in range(2500)], "pos_adj": ["a", "b"], "neg_adj": ["c", "d"]}
+    sz.export(sz.DomainText(domains={"big": lists}, num_samples=5, num_eval_samples=0), tmp_path / "a")
+    _, code = re.findall(r"```python\n(.*?)```", (tmp_path / "a/README.md").read_text(), re.DOTALL)
+    monkeypatch.chdir(tmp_path)
+    exec(code.replace("path/to/this/dataset", "a"))
+    assert contents(tmp_path / "data") == contents(tmp_path / "a")
+
+
 def test_users_words_stay_text(tmp_path):
     words = ["{{ 7*7 }}", "<b>x</b>", "a|b", "```", "<!-- synthetic-zipf:end -->", "it's $(x) \\1", "é: #"]
     source = sz.DomainText(domains=[{"[x](y)": {"nouns": words, "pos_adj": words[:2], "neg_adj": words[2:]}}, "tech"])
@@ -69,7 +98,6 @@ def test_users_words_stay_text(tmp_path):
 
 @pytest.mark.parametrize("saved", [OWN_CARD, "\ufeff" + OWN_CARD.replace("\n", "\r\n")], ids=["plain", "BOM and CRLF"])
 def test_the_owners_prose_and_metadata_stay(saved, tmp_path):
-    datasets.Dataset.from_dict({"a": [1]}).to_parquet(tmp_path / "mine.parquet")
     card = tmp_path / "README.md"
     card.write_bytes(saved.encode())
     newline = "\r\n" if "\r" in saved else "\n"
@@ -81,8 +109,8 @@ def test_the_owners_prose_and_metadata_stay(saved, tmp_path):
     assert text.count("\n") == text.count(newline)
     assert OWN_CARD[OWN_CARD.index("# My title") :].replace("\n", newline) in text
     assert text.endswith("A later note.")
-    assert set(OWN_CARD.splitlines()) - set(text.splitlines()) == {"  config_name: mine"}  # Now a list item.
-    assert (stock(tmp_path), stock(tmp_path, "markov")) == ([{"a": 1}], records(SMALL.replace(seed=1)))
+    assert set(OWN_CARD.splitlines()) <= set(text.splitlines())
+    assert stock(tmp_path) == records(SMALL.replace(seed=1))
 
 
 def test_general_metadata_follows_the_export_until_the_owner_changes_it(tmp_path):
@@ -106,17 +134,34 @@ def test_a_deleted_card_comes_back_whole(tmp_path):
     assert contents(tmp_path) == before
 
 
-def test_the_owners_only_config_stays_the_default(tmp_path):
-    datasets.Dataset.from_dict({"a": [1]}).to_parquet(tmp_path / "data/train-0.parquet")
-    (tmp_path / "README.md").write_text("---\nconfigs:\n- config_name: mine\n  data_files: data/train-*\n---\n")
+def test_a_linked_card_is_rewritten_where_it_lies_and_keeps_its_mode(tmp_path):
+    (tmp_path / "data").mkdir()
+    (real := tmp_path / "card.md").write_text("Mine.\n")
+    real.chmod(0o640)
+    (tmp_path / "data/README.md").symlink_to("../card.md")
+    sz.export(SMALL, tmp_path / "data")
+    assert (tmp_path / "data/README.md").is_symlink()
+    assert (real.stat().st_mode & 0o777, SMALL.fingerprint() in real.read_text()) == (0o640, True)
+
+
+def test_a_key_that_stands_twice_is_refused_and_still_verifies(tmp_path):
     sz.export(SMALL, tmp_path)
-    assert (stock(tmp_path), stock(tmp_path, "markov")) == ([{"a": 1}], records(SMALL))
-
-
-def test_a_first_config_in_another_format_is_refused(tmp_path):
-    (tmp_path / "a.csv").write_text("a\n1\n")
-    card = "---\nconfigs:\n- config_name: mine\n  data_files:\n  - {split: train, path: [a.csv]}\n---\n"
-    (tmp_path / "README.md").write_text(card)
-    with pytest.raises(ValueError, match="not Parquet"):
+    card = tmp_path / "README.md"
+    card.write_text(card.read_text().replace("tags:", "license: mit\ntags:"))
+    before = contents(tmp_path)
+    with pytest.raises(ValueError, match='line 4: found duplicate key "license"'):
         sz.export(SMALL, tmp_path)
-    assert stock(tmp_path) == [{"a": 1}]
+    assert (contents(tmp_path), list(sz.verify(tmp_path).configs)) == (before, ["markov"])
+
+
+def test_a_card_too_large_for_the_hub_is_refused_before_any_write(tmp_path):
+    with pytest.raises(ValueError, match="under 1 MB"):
+        sz.export(SMALL.replace(vocab_size=200_000, excluded_token_ids=range(0, 200_000, 2)), tmp_path / "data")
+    assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+def test_the_most_classes_leave_the_card_small_and_load_as_classes(tmp_path):
+    sz.export(sz.Classification(num_classes=2**16, vocab_size=400_000, num_samples=5, num_eval_samples=0), tmp_path)
+    assert (tmp_path / "README.md").stat().st_size < 10_000
+    assert datasets.load_dataset(str(tmp_path), streaming=True)["train"].features["labels"].num_classes == 2**16

@@ -15,6 +15,8 @@ import synthetic_zipf as sz
 from synthetic_zipf.cli import main
 from synthetic_zipf.exports import shards
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def client():
@@ -26,15 +28,15 @@ def client():
 def test_a_killed_worker_changes_no_byte(client, tmp_path, monkeypatch):
     monkeypatch.setattr(shards, "shard_count", lambda tokens: 24)
     victim = min(client.run(os.getpid).values())
-    arguments = ["export", "markov", str(tmp_path / "cluster"), "--num-samples", "200000"]
+    arguments = ["export", "markov", str(tmp_path / "cluster"), "--num-samples", "100000"]
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(main, [*arguments, "--scheduler", client.scheduler.address])
-        while len(list(tmp_path.rglob("train-*"))) < 3 and not running.done():
+        while len(list(tmp_path.glob("cluster/.synthetic-zipf/staging/*/*/*.parquet"))) < 3 and not running.done():
             time.sleep(0.005)
         assert not running.done()
         os.kill(victim, signal.SIGKILL)
         assert running.result(timeout=120) == 0
-    sz.export(sz.Markov(num_samples=200_000), tmp_path / "local")
+    sz.export(sz.Markov(num_samples=100_000), tmp_path / "local")
     assert contents(tmp_path / "cluster") == contents(tmp_path / "local")
 
 

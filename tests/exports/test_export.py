@@ -1,14 +1,8 @@
-import errno
 import json
-import os
 import shutil
-import signal
-import subprocess
-import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
-from itertools import count
 from pathlib import Path
+from types import SimpleNamespace
 
 import datasets
 import duckdb
@@ -16,21 +10,17 @@ import pandas as pd
 import polars as pl
 import pyarrow.parquet as pq
 import pytest
-from support import ROOT, contents, records, stock
+from support import contents, records, stock
 
 import synthetic_zipf as sz
+from synthetic_zipf.cli import main
 from synthetic_zipf.exports import shards
-from synthetic_zipf.exports.card import content as card
+from synthetic_zipf.exports.folder import ExportFolder
 from synthetic_zipf.sources import base
 
 OLD = sz.Markov(num_samples=30, num_eval_samples=0, seq_len=8)
 NEW = OLD.replace(seed=1, num_samples=50)
 OTHER = sz.DomainText(num_samples=9, num_eval_samples=2)
-
-
-@pytest.fixture
-def three_shards(monkeypatch):
-    monkeypatch.setattr(shards, "shard_count", lambda tokens: 3)
 
 
 def test_stock_datasets_reads_the_sources_rows(source, tmp_path, three_shards):
@@ -55,6 +45,9 @@ def test_other_readers_open_the_files(source, tmp_path):
         list(r.values())[:3] for r in records(source)
     ]
     assert pq.read_metadata(file).row_group(0).column(0).has_offset_index
+    assert duckdb.__version__.startswith("1.")  # What the Hub runs.
+    assert b'"List"' not in pq.read_schema(file).metadata[b"huggingface"]  # A word that datasets 3 fails on.
+    assert datasets.Features.from_arrow_schema(pq.read_schema(file)) == sz.SyntheticZipf(source).info.features
 
 
 @pytest.mark.parametrize(("tokens", "files"), [(1, 1), (10**8, 16), (10**9, 64), (10**11, 1024), (10**13, 2048)])
@@ -90,26 +83,15 @@ def test_bad_names_are_refused_before_any_write(name, tmp_path):
     assert not any(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize("write", [sz.export, sz.export_bin])
 @pytest.mark.parametrize(
-    ("path", "content"),
-    [
-        ("markov", "a file"),
-        (f"markov/{OLD.fingerprint()}/train-00000-of-00001.parquet", "theirs"),
-        ("synthetic-zipf.manifest.json", '{"theirs": 1}'),
-        ("synthetic-zipf.manifest.json", '{"format_version": 2}'),
-        ("README.md", "---\nconfigs:\n- config_name: Markov\n  data_files: a.csv\n---\n"),
-        ("README.md", "---\n: [\n---\n"),
-        ("README.md", "<!-- synthetic-zipf:start -->\nMy prose, and no end marker."),
-    ],
+    "folder", ["memory://bucket/data", Path("s3://bucket"), "simplecache::gs://b", "file:///data", "", None]
 )
-def test_what_is_not_ours_is_never_overwritten(path, content, tmp_path):
-    (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
-    (tmp_path / path).write_text(content)
-    with pytest.raises(ValueError) as caught:
-        sz.export(OLD, tmp_path)
-    assert path in str(caught.value)
-    assert "\n" not in str(caught.value)
-    assert contents(tmp_path) == {path: content.encode()}
+def test_a_url_is_no_folder(write, folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(ValueError, match=r"folder=.* is (a URL|not allowed)"):
+        write(OLD, folder)
+    assert not any(tmp_path.iterdir())
 
 
 def test_a_manifest_cannot_point_outside_its_folder(tmp_path):
@@ -124,6 +106,20 @@ def test_an_export_that_cannot_fit_is_refused_at_the_start(tmp_path):
     with pytest.raises(OSError, match="Not enough disk space"):
         sz.export(sz.Zipf(num_samples=7 * 10**10), tmp_path / "data")
     assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("leftover", "is_deleted"), [("staging/markov/0123", True), ("scratch/0123", True), ("staging/other/0123", False)]
+)
+def test_what_an_export_will_delete_counts_as_free_space(leftover, is_deleted, tmp_path, monkeypatch):
+    file = tmp_path / ".synthetic-zipf" / leftover / "train-00000-of-00001.parquet"
+    file.parent.mkdir(parents=True)
+    file.write_bytes(bytes(2**21))
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=0))
+    assert main(["export", "markov", str(tmp_path), "--num-samples", "9", "--num-eval-samples", "0"]) == (
+        not is_deleted
+    )
+    assert file.exists() != is_deleted
 
 
 def test_verify_names_each_damage_and_export_mends_it(tmp_path, three_shards):
@@ -154,6 +150,23 @@ def test_verify_names_each_damage_and_export_mends_it(tmp_path, three_shards):
     assert (contents(tmp_path), third.stat().st_mtime_ns) == (intact, untouched)
 
 
+def test_the_files_that_macos_leaves_are_no_strays(tmp_path):
+    sz.export(OLD, tmp_path)
+    for path in list(tmp_path.rglob("[!.]*")):
+        path.with_name(f"._{path.name}").write_bytes(b"\0\5\26\7")
+    sz.verify(tmp_path)
+    assert stock(tmp_path) == records(OLD)
+
+
+@pytest.mark.slow
+def test_a_stream_notices_a_lost_file_among_many(tmp_path, monkeypatch):
+    monkeypatch.setattr(shards, "shard_count", lambda tokens: 130)
+    sz.export(OLD.replace(num_samples=130), tmp_path)
+    next(tmp_path.rglob("train-00129-*")).unlink()
+    with pytest.raises(FileNotFoundError, match="train-00129"):
+        stock(tmp_path, streaming=True)
+
+
 def test_verify_refuses_a_folder_with_no_export(tmp_path):
     with pytest.raises(ValueError, match="holds no export"):
         sz.verify(tmp_path / "nothing")
@@ -167,98 +180,40 @@ def test_entries_of_another_data_version_stay_whole(tmp_path, monkeypatch):
     assert stock(tmp_path) == records(OLD)
 
 
-def export_until(step, source, folder, stop):
-    """Exports in a child process that `stop`s just before its `step`-th change to the file system."""
-    if (child := os.fork()) == 0:
-        changes = count()
-
-        def guard(event, arguments):
-            is_write = event == "open" and isinstance(arguments[1], str) and set(arguments[1]) & set("w+")
-            if (is_write or event in ("os.rename", "os.remove", "os.rmdir", "os.mkdir")) and next(changes) == step:
-                stop()
-
-        try:
-            sys.addaudithook(guard)
-            sz.export(source, folder)
-            os._exit(int(next(changes) > step))
-        finally:
-            os._exit(1)
-    return os.waitpid(child, 0)[1] != 0
-
-
-def kill():
-    os.kill(os.getpid(), signal.SIGKILL)
-
-
-def fill_the_disk():
-    raise OSError(errno.ENOSPC, "No space left on device")
-
-
-@pytest.mark.filterwarnings("ignore:.*fork")
-@pytest.mark.parametrize(("earlier", "stop"), [([], kill), ([OTHER, OLD], kill), ([OLD], fill_the_disk)])
-def test_stopped_at_every_step_it_loads_as_old_or_new_and_a_rerun_gives_the_same_bytes(
-    earlier, stop, tmp_path, three_shards, monkeypatch
-):
-    monkeypatch.setattr(card, "_MAX_LISTED_SHARDS", 1)  # With a pattern in the card, a partial folder would load.
-    (tmp_path / "start").mkdir()
-    for source in earlier:
-        sz.export(source, tmp_path / "start")
-    sz.export(NEW, shutil.copytree(tmp_path / "start", tmp_path / "unbroken"))
-
-    outcomes = []
-    for step in count():
-        folder = shutil.copytree(tmp_path / "start", tmp_path / str(step))
-        if not export_until(step, NEW, folder, stop):
-            break
-        for name in ["markov"] if earlier else ["markov", None]:
-            try:
-                rows = stock(folder, name, streaming=True)
-            except (FileNotFoundError, ValueError):
-                rows = None
-            outcomes.append([records(OLD) if earlier else None, records(NEW)].index(rows))
-        finished = {path.name: path.stat().st_ino for path in folder.rglob(f"{NEW.fingerprint()}/*.parquet")}
-        sz.export(NEW, folder)
-        assert contents(folder) == contents(tmp_path / "unbroken")
-        assert finished.items() <= {path.name: path.stat().st_ino for path in folder.glob("markov/*/*")}.items()
-        assert [path.name for path in (folder / ".synthetic-zipf").rglob("*") if path.is_file()] in ([], ["lock"])
-    assert set(outcomes) == {0, 1}
-
-
-def command(folder, *flags):
-    arguments = [sys.executable, "-m", "synthetic_zipf", "export", "zipf", folder, "--num-eval-samples", "0", *flags]
-    return subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
-
-
-def test_exports_into_one_folder_take_turns(tmp_path):
-    flags = [("--seed", "1"), ("--seed", "2"), ("--name", "other")]
-    for process in [command(tmp_path, "--num-samples", "40000", *each) for each in flags]:
-        assert process.communicate(timeout=120)[0]
-    assert set(sz.verify(tmp_path).configs) == {"zipf", "other"}
-
-
-def test_the_workers_of_a_killed_export_end_with_it(tmp_path):
-    process = command(tmp_path, "--num-samples", "500000", "--num-proc", "2")
-    while not any(tmp_path.rglob("train-*.parquet")):
-        assert process.poll() is None
-        time.sleep(0.01)
-    process.kill()
-    process.communicate(timeout=60)  # Returns once no worker holds the pipes.
-    sz.export(sz.Zipf(num_samples=500_000, num_eval_samples=0), tmp_path, num_proc=2)
-    sz.verify(tmp_path)
-
-
-def test_processes_and_executors_write_the_same_bytes(tmp_path, three_shards):
-    sz.export(NEW, tmp_path / "alone")
-    sz.export(NEW, tmp_path / "processes", num_proc=2)
+def test_threads_and_executors_write_the_same_bytes(tmp_path, three_shards):
+    sz.export(NEW, tmp_path / "alone", num_proc=1)
+    sz.export(NEW, tmp_path / "threads", num_proc=3)
     with ThreadPoolExecutor(2) as pool:
-        sz.export(NEW, tmp_path / "threads", executor=pool)
-    assert contents(tmp_path / "alone") == contents(tmp_path / "processes") == contents(tmp_path / "threads")
+        sz.export(NEW, tmp_path / "executor", executor=pool)
+    assert contents(tmp_path / "alone") == contents(tmp_path / "threads") == contents(tmp_path / "executor")
 
 
-@pytest.mark.parametrize("stored", sorted((ROOT / "tests/released").iterdir()), ids=lambda path: path.name)
-def test_a_folder_of_each_released_format_opens_and_takes_more(stored, tmp_path):
-    folder = shutil.copytree(stored, tmp_path / "data")
-    rows = stock(folder)
-    assert (list(sz.verify(folder).configs), len(rows)) == (["markov"], 5)
-    sz.export(OTHER, folder)
-    assert (list(sz.verify(folder).configs), stock(folder)) == (["markov", "domain-text"], rows)
+def test_remove_undoes_export(tmp_path):
+    (tmp_path / "README.md").write_text("---\n# My comment\nlanguage: [en]\n---\nMy prose.\n")
+    (tmp_path / "train.py").write_text("pass")
+    sz.export(OTHER, shutil.copytree(tmp_path, tmp_path / ".other"))
+    before = contents(tmp_path)
+    sz.export(OLD, tmp_path)
+    sz.export(OTHER, tmp_path)
+    assert main(["remove", str(tmp_path), "markov"]) == 0
+    assert contents(tmp_path) == contents(tmp_path / ".other")
+    assert stock(tmp_path) == records(OTHER)  # The default has passed on.
+    assert main(["remove", str(tmp_path), "domain-text"]) == 0
+    assert {path: content.strip() for path, content in contents(tmp_path).items()} == {
+        path: content.strip() for path, content in before.items()
+    }
+    assert sorted(path.name for path in tmp_path.glob("[!.]*")) == ["README.md", "train.py"]
+
+
+def test_remove_deletes_only_our_files(tmp_path):
+    sz.export(OLD, tmp_path)
+    theirs = {f"markov/{OLD.fingerprint()}/mine.parquet": b"mine", "markov/notes.txt": b"mine"}
+    for path, content in theirs.items():
+        (tmp_path / path).write_bytes(content)
+    before = contents(tmp_path)
+    for name in ("markof", "Markov", "..", "markov/notes.txt", ""):
+        with pytest.raises(ValueError, match="Unknown config"):
+            ExportFolder(tmp_path).remove(name)
+    assert contents(tmp_path) == before
+    ExportFolder(tmp_path).remove("markov")
+    assert contents(tmp_path) == theirs

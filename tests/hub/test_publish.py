@@ -3,8 +3,10 @@
 import itertools
 import json
 import os
+import re
 import subprocess
 import sys
+import time
 
 import huggingface_hub
 import pytest
@@ -34,12 +36,15 @@ def checked_out(files, folder):
     return folder
 
 
+@pytest.mark.slow
 def test_anybody_loads_it_with_stock_datasets(hub, tmp_path):
     folder = exported(tmp_path / "data", OLD, TEXT)
     ours = contents(folder)
     (folder / "secret.txt").write_text("not for the Hub")
     assert sz.publish(folder, REPO) == f"{hub.url}/datasets/{REPO}"
     assert hub.repos[REPO].private
+    ours["README.md"] = ours["README.md"].replace(b'load_dataset("path/to/this/folder"', b'load_dataset("user/repo"')
+    assert b'load_dataset("user/repo", "markov")' in ours["README.md"]
     assert hub.repos[REPO].files == {".gitattributes": hub.repos[REPO].files[".gitattributes"], **ours}
 
     script = f"""
@@ -53,15 +58,22 @@ print(json.dumps([[json.loads(data.info.description)["metrics"], list(data)] for
     assert loaded == [[source.metrics(), records(source)] for source in (OLD, OLD, TEXT, TEXT)]
 
 
-@pytest.mark.parametrize("lfs_suffix", [".parquet", ".nothing"])
-def test_unchanged_data_makes_no_commit(hub, tmp_path, lfs_suffix):
-    hub.lfs_suffix = lfs_suffix
+@pytest.mark.parametrize(
+    "storage", [{}, {"lfs_suffix": ".nothing"}, {"lists_sha256": False}], ids=["LFS", "git", "Xet"]
+)
+def test_unchanged_data_makes_no_commit_and_a_damaged_shard_is_replaced(hub, tmp_path, storage):
+    vars(hub).update(storage)
     sz.publish(exported(tmp_path / "a", OLD, TEXT), REPO)
     repo = hub.repos[REPO]
     repo.commit({"README.md": repo.files["README.md"].replace(b"\n- zipf\n", b"\n-   'zipf'   # edited\n") + b"Hello"})
     sz.publish(tmp_path / "a", REPO)
     sz.publish(exported(tmp_path / "b", OLD, TEXT), REPO)
     assert len(repo.commits) == 3
+
+    path, content = next(item for item in repo.files.items() if item[0].endswith(".parquet"))
+    repo.commit({path: content[::-1] if hub.lists_sha256 else content[1:]})
+    sz.publish(tmp_path / "a", REPO)
+    assert repo.files[path] == content
 
 
 def test_other_bytes_for_the_same_rows_make_no_commit(hub, tmp_path, monkeypatch):
@@ -111,32 +123,59 @@ def test_from_another_folder_only_our_stale_shards_go(hub, tmp_path):
 
 
 def test_local_prose_goes_up_where_the_hub_has_none(hub, tmp_path):
-    (tmp_path / "README.md").write_text("---\nconfigs:\n- config_name: mine\n  data_files: mine.csv\n---\nMy prose.\n")
+    (tmp_path / "README.md").write_bytes(b"My prose.\r\n")
     exported(tmp_path, OLD)
     bare, licensed = hub.create("user/bare"), hub.create("user/licensed")
     licensed.commit({"README.md": b"---\nlicense: mit\n---\n"})
     for name, repo in (("user/bare", bare), ("user/licensed", licensed)):
         sz.publish(tmp_path, name)
         assert b"My prose." in repo.files["README.md"]
-        assert b"mine.csv" not in repo.files["README.md"]
     assert b"license: mit" in licensed.files["README.md"]
+    assert b"\r" not in licensed.files["README.md"]
 
 
 @pytest.mark.parametrize(
-    "theirs",
+    ("here", "there", "published", "is_reported"),
     [
-        {"README.md": b"---\nconfigs:\n- config_name: markov\n  data_files: a.csv\n---\n"},
-        {f"markov/{OLD.fingerprint()}/train-00000-of-00001.parquet": b"theirs"},
-        {"synthetic-zipf.manifest.json": b"[]"},
-        {"data/train.csv": b"a\n1"},
-        {"README.md": b"---\nconfigs:\n- config_name: mine\n  data_files: data/*\n---\n", "data/a.csv": b"a\n1"},
+        ("", "First.", "", False),
+        ("Second.", "First.", "Second.", False),
+        ("", "Edited.", "Edited.", True),
+        ("Second.", "Edited.", "Edited.", True),
+        ("First.", "", "", True),
+        ("Edited.", "Edited.", "Edited.", False),
     ],
 )
-def test_the_owners_configs_and_files_are_not_replaced(hub, tmp_path, theirs):
-    hub.create(REPO).commit(theirs)
-    with pytest.raises(ValueError, match=r"another (name|repo|folder)|not ours"):
+def test_published_prose_follows_the_folder_until_it_is_edited_on_the_hub(
+    here, there, published, is_reported, hub, tmp_path, caplog
+):
+    card = tmp_path / "README.md"
+    card.write_text("First.\n")
+    sz.publish(exported(tmp_path, OLD), REPO)
+    repo = hub.repos[REPO]
+    repo.commit({"README.md": repo.files["README.md"].replace(b"First.", there.encode())})
+    card.write_text(card.read_text().replace("First.", here))
+    sz.publish(tmp_path, REPO)
+    assert "".join(re.findall(r"First\.|Second\.|Edited\.", repo.files["README.md"].decode())) == published
+    assert ("edited on the Hub" in caplog.text) == is_reported
+
+
+def test_a_folder_cannot_delete_prose_that_another_published(hub, tmp_path, caplog):
+    (exported(tmp_path / "a", OLD) / "README.md").write_text("First.\n")
+    sz.publish(exported(tmp_path / "a", OLD), REPO)
+    sz.publish(exported(tmp_path / "b", NEW), REPO)
+    assert b"First." in hub.repos[REPO].files["README.md"]
+    assert "did not come from here" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "path", [f"markov/{OLD.fingerprint()}/train-00000-of-00001.parquet", "synthetic-zipf.manifest.json"]
+)
+def test_the_owners_files_are_not_replaced(hub, tmp_path, path):
+    sz.publish(exported(tmp_path, TEXT), REPO)
+    hub.repos[REPO].commit({path: b"[]"})
+    with pytest.raises(ValueError, match="not ours"):
         sz.publish(exported(tmp_path, OLD), REPO)
-    assert len(hub.repos[REPO].commits) == 2
+    assert len(hub.repos[REPO].commits) == 3
 
 
 def test_a_damaged_folder_reaches_no_server(hub, tmp_path):
@@ -146,6 +185,7 @@ def test_a_damaged_folder_reaches_no_server(hub, tmp_path):
     assert not hub.repos
 
 
+@pytest.mark.slow
 def test_300_shards_and_a_failure_half_way(hub, tmp_path, monkeypatch):
     sz.publish(exported(tmp_path / "data", OLD), REPO)
     monkeypatch.setattr(shards, "shard_count", lambda tokens: 300)
@@ -161,9 +201,19 @@ def test_300_shards_and_a_failure_half_way(hub, tmp_path, monkeypatch):
     assert stock(checked_out(new, tmp_path / "new"), streaming=True) == records(NEW)
 
 
-STAGES = ["/api/datasets/user/repo", "/tree/", "/resolve/", "/preupload/", "/lfs/", "/blobs/", "/commit/"]
+STAGES = [
+    "/api/datasets/user/repo",
+    "/tree/",
+    "/resolve/",
+    "/validate-yaml",
+    "/preupload/",
+    "/lfs/",
+    "/blobs/",
+    "/commit/",
+]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stage", STAGES)
 @pytest.mark.parametrize(
     ("fault", "message"), [(429, "rate limit"), (503, "answered 503"), ("drop", "connection"), (403, "No permission")]
@@ -180,7 +230,8 @@ def test_a_lasting_failure_is_one_message_and_a_rerun_finishes(hub, tmp_path, st
 
     hub.fault = lambda method, path: None
     sz.publish(tmp_path, REPO)
-    assert contents(tmp_path).items() <= hub.repos[REPO].files.items()
+    assert {path for path, data in contents(tmp_path).items() if hub.repos[REPO].files[path] != data} == {"README.md"}
+    assert NEW.fingerprint().encode() in hub.repos[REPO].files["README.md"]
     assert not any(TOKEN.encode() in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
 
 
@@ -192,6 +243,33 @@ def test_a_passing_failure_ends_in_one_commit(hub, tmp_path, stage, fault):
     sz.publish(exported(tmp_path, OLD), REPO)
     assert next(hits) > 0
     assert len(hub.repos[REPO].commits) == 2
+
+
+@pytest.mark.parametrize(("seconds", "waits"), [(240, [241] * 4), (86_400, [])])
+def test_a_rate_limit_is_waited_out_and_quoted(hub, tmp_path, monkeypatch, seconds, waits):
+    answer = 429, {"error": "Only 128 commits an hour."}, {"RateLimit": f'"api";r=0;t={seconds}'}
+    hub.fault = lambda method, path: answer if "/commit/" in path else None
+    exported(tmp_path, OLD)
+    monkeypatch.setattr(time, "sleep", (slept := []).append)
+    with pytest.raises(ConnectionError, match=f"Only 128 commits an hour.* in {seconds + 1:,} s"):
+        sz.publish(tmp_path, REPO)
+    assert slept == waits
+
+
+def test_a_card_that_the_hub_rejects_stops_before_any_upload(hub, tmp_path):
+    answer = 400, {"errors": [{"message": '"license" must be one of [mit]'}]}, {}
+    hub.fault = lambda method, path: answer if "validate-yaml" in path else None
+    with pytest.raises(OSError, match='"license" must be one of'):
+        sz.publish(exported(tmp_path, OLD), REPO)
+    assert (hub.uploads, len(hub.repos[REPO].commits)) == ([], 1)
+
+
+@pytest.mark.parametrize("failing", [0, 1], ids=["our call", "the client's"])
+def test_a_502_page_from_validating_is_retried(hub, tmp_path, failing):
+    hits, page = itertools.count(), (502, b"<html>Bad gateway</html>", {"Content-Type": "text/html"})
+    hub.fault = lambda method, path: page if "validate-yaml" in path and next(hits) == failing else None
+    sz.publish(exported(tmp_path, OLD), REPO)
+    assert (next(hits), len(hub.repos[REPO].commits)) == (failing + 3, 2)
 
 
 def test_a_concurrent_commit_is_kept(hub, tmp_path):
@@ -226,6 +304,7 @@ def test_files_that_the_hub_would_ignore_are_not_published_as_missing(hub, tmp_p
     assert len(hub.repos[REPO].commits) == 1
 
 
+@pytest.mark.slow
 def test_a_refused_xet_upload_is_one_message_and_no_commit(hub, tmp_path):
     hub.fault = lambda method, path: 403 if "xet-write-token" in path else None
     environment = {**os.environ, "HF_HOME": str(tmp_path / "home"), "HF_HUB_DISABLE_XET": "0"}

@@ -1,82 +1,67 @@
-"""What the dataset card says: a section per config, drawn from its source, and metadata drawn from the manifest."""
+"""What the dataset card says of a manifest: its metadata, and our block of prose."""
 
-import json
 from functools import cache
 from typing import Any
 
 import jinja2
 
-from synthetic_zipf.entropy.measure import measure
 from synthetic_zipf.exports.card.editing import Readme
-from synthetic_zipf.exports.command import export_command
 from synthetic_zipf.exports.manifest import Entry, Manifest
-from synthetic_zipf.sources.base import Source
 
-_SAMPLE_TOKENS = 1 << 18
-_EXAMPLE_TOKENS = 12
-_MAX_LISTED_SHARDS = 128
+_MAX_BYTES = 999_000  # Under 1 MB, with room for sizes that are known only once the shards are written.
 _SIZE_NAMES = ("1K", "10K", "100K", "1M", "10M", "100M", "1B", "10B", "100B", "1T")
 
 
 @cache
-def _template(name: str) -> jinja2.Template:
+def template(name: str) -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("synthetic_zipf.exports.card"), undefined=jinja2.StrictUndefined, trim_blocks=True
     )
     return environment.get_template(name)
 
 
-def card_section(source: Source, name: str) -> str:
-    """The prose for one config. Users' words appear only inside code blocks, where no markup acts."""
-    sample_rows = min(source.num_samples, max(1, _SAMPLE_TOKENS // source.row_tokens))
-    sample = source.rows("train", range(sample_rows))
-    return _template("section.jinja").render(
-        name=name,
-        source=source,
-        example={column: _example(values[0]) for column, values in sample.items()},
-        params={key: json.dumps(value, ensure_ascii=False) for key, value in source.params().items()},
-        sample_rows=sample_rows,
-        measured=measure(sample),
-        unit="tokens" if "input_ids" in sample else "words",
-        command=export_command(source, "data", name),
-    )
+def updated_card(readme: Readme, before: Manifest, after: Manifest, place: str = "path/to/this/folder") -> bytes:
+    """`readme`, which described `before`, made to describe `after`. Readers are told to load it from `place`."""
+    gone = before.configs.keys() - after.configs.keys()
+    needs_default = not readme.config_names() or any(readme.item("configs", name).get("default") for name in gone)
+    readme.drop_items(gone)
 
-
-def _example(value: Any) -> str:
-    if getattr(value, "size", 1) > _EXAMPLE_TOKENS:
-        return json.dumps(value[:_EXAMPLE_TOKENS].tolist()).replace("]", ", ...]")
-    return json.dumps(value.tolist() if hasattr(value, "tolist") else value, ensure_ascii=False)
-
-
-def updated_card(readme: Readme, before: Manifest, after: Manifest) -> bytes:
-    """`readme`, which described `before`, made to describe `after`."""
     # The owner may change or delete any of these keys, and from then on it is theirs.
-    previous = _general_metadata(before) if before.configs and readme.exists else {}
-    for key, value in _general_metadata(after).items():
-        if readme.metadata.get(key) == previous.get(key):
-            readme.set(key, value)
+    previous, current = _general_metadata(before) if readme.exists else {}, _general_metadata(after)
+    if after.configs or not readme.config_names():  # Any config that is left keeps its licence.
+        for key in previous | current:
+            if readme.metadata.get(key) == previous.get(key):
+                readme.set(key, current.get(key))
 
-    if len(names := readme.config_names()) == 1 and names[0] not in (*after.configs, "default"):
-        readme.make_default(names[0])  # The owner's only config is the default, and would not be beside ours.
-    for name, entry in after.configs.items():
+    for number, (name, entry) in enumerate(after.configs.items()):
         config: dict[str, Any] = {"config_name": name, "data_files": _data_files(name, entry)}
-        if readme.item("configs", name).get("default") or not readme.config_names():
+        if readme.item("configs", name).get("default") or (needs_default and number == 0):
             config["default"] = True
         readme.put_item("configs", config)
         readme.put_item("dataset_info", _dataset_info(name, entry))
-    readme.set_block(_template("card.jinja").render(entries=after.configs))
+    readme.set_block(template("card.jinja").render(entries=after.configs, place=place) if after.configs else "")
     return readme.to_bytes()
+
+
+def check_card_size(card: bytes, where: str) -> None:
+    if len(card) > _MAX_BYTES:
+        raise ValueError(
+            f"{where} would take {len(card) / 1e6:.1f} MB, and a card must stay under 1 MB: "
+            "shorten the lists among the parameters, or give this config a folder and a repo of its own."
+        )
 
 
 def card_lists(readme: Readme, name: str, entry: Entry) -> bool:
     """Whether the card leads `datasets` to exactly the rows of `entry`."""
-    return readme.item("configs", name).get("data_files") == _data_files(name, entry) and all(
+    accepted = (_data_files(name, entry), _data_files(name, entry, most_named=128))  # The second is of format 1.
+    return readme.item("configs", name).get("data_files") in accepted and all(
         readme.item("dataset_info", name).get(key) == value for key, value in _dataset_info(name, entry).items()
     )
 
 
 def _general_metadata(manifest: Manifest) -> dict[str, Any]:
-    entries = manifest.configs.values()
+    if not manifest.configs:
+        return {}
     rows = sum(shard.rows for shard in manifest.files().values())
     above = sum(rows >= 10 ** (3 + i) for i in range(len(_SIZE_NAMES)))
     size = "n>1T" if above == len(_SIZE_NAMES) else "<".join([*_SIZE_NAMES[:above][-1:], "n", _SIZE_NAMES[above]])
@@ -84,27 +69,27 @@ def _general_metadata(manifest: Manifest) -> dict[str, Any]:
         "pretty_name": "Synthetic Zipf",
         "license": "apache-2.0",
         "tags": ["synthetic", "zipf", "entropy", "testing"],
-        "task_categories": sorted({entry.task for entry in entries}),
+        "task_categories": sorted({entry.task for entry in manifest.configs.values()}),
         "size_categories": [size],
     }
 
 
-def _data_files(name: str, entry: Entry) -> list[dict[str, Any]]:
-    """Files are listed by name while that is practical: a stream over a pattern would not notice a lost shard."""
+def _data_files(name: str, entry: Entry, most_named: int | None = None) -> list[dict[str, Any]]:
+    """Every shard by name: a stream over a pattern would not notice a lost one."""
     data_files = []
     for split, shards in entry.splits.items():
-        few = len(shards) <= _MAX_LISTED_SHARDS
-        files = [shard.file for shard in shards] if few else [f"{split}-?????-of-{len(shards):05d}.parquet"]
+        named = most_named is None or len(shards) <= most_named
+        files = [shard.file for shard in shards] if named else [f"{split}-?????-of-{len(shards):05d}.parquet"]
         data_files.append({"split": split, "path": [f"{entry.directory(name)}/{file}" for file in files]})
     return data_files
 
 
 def _dataset_info(name: str, entry: Entry) -> dict[str, Any]:
-    shards = entry.files(name).values()
+    shards = entry.shards().values()
     return {
         "config_name": name,
         "description": entry.description(),
-        "features": entry.features,
+        **({"features": entry.features} if entry.features else {}),
         "splits": [
             {"name": split, "num_bytes": sum(s.arrow_bytes for s in parts), "num_examples": sum(s.rows for s in parts)}
             for split, parts in entry.splits.items()

@@ -2,6 +2,7 @@
 
 import io
 import re
+from collections.abc import Container
 from typing import Any
 
 import yaml
@@ -15,6 +16,7 @@ _BLOCK = re.compile(r"^<!-- synthetic-zipf:start.*?^<!-- synthetic-zipf:end -->"
 _MARKER = re.compile(r"^<!-- synthetic-zipf:(start|end)", re.MULTILINE)
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\r?\n(.*?)^---[ \t]*(?:\r?\n|\Z)", re.DOTALL | re.MULTILINE)
 _LISTS = ("configs", "dataset_info")
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 class Readme:
@@ -36,8 +38,9 @@ class Readme:
 
         self._yaml = front[1].replace("\r\n", "\n") if front else ""
         self._editable: Any = None
+        self._is_edited = False
         try:
-            self.metadata: dict[str, Any] = yaml.safe_load(self._yaml) or {}
+            self.metadata: dict[str, Any] = yaml.load(self._yaml, _LOADER) or {}
             """The metadata as `datasets` reads it. Change it through the methods below."""
         except yaml.YAMLError as error:
             raise self._invalid(error) from None
@@ -45,20 +48,25 @@ class Readme:
             raise ValueError(f"The metadata of {where} is not a dataset card's: see the lines between its --- marks.")
 
     @property
-    def has_own_prose(self) -> bool:
-        return bool(_BLOCK.sub("", self.body).strip())
+    def prose(self) -> str:
+        """What the owner wrote, before and after our block."""
+        parts = (part.strip() for part in _BLOCK.split(self.body.replace("\r\n", "\n")))
+        return "\n\n".join(filter(None, parts))
+
+    def take_prose_from(self, other: "Readme") -> None:
+        self.body = other.body.replace("\r\n", "\n").replace("\n", self._newline)
 
     def config_names(self) -> list[str]:
+        """The configs that `datasets` loads."""
         return [_name(item) for item in self._items("configs")]
+
+    def described_names(self) -> list[str]:
+        """Every config that the metadata speaks of."""
+        return [_name(item) for key in _LISTS for item in self._items(key)]
 
     def item(self, key: str, name: str) -> dict[str, Any]:
         """The item for the config `name` in the list `key`, or an empty one."""
         return next((item for item in self._items(key) if _name(item) == name), {})
-
-    def make_default(self, name: str) -> None:
-        """Adds `default: true` to a config's item, whose text otherwise stays as it is."""
-        for items in self._lists("configs"):
-            items[self.config_names().index(name)]["default"] = True
 
     def put_item(self, key: str, item: dict[str, Any]) -> None:
         """Replaces the item of the same config in the list `key`, or appends it."""
@@ -71,33 +79,44 @@ class Readme:
             else:
                 editable.append(_editable(item))
 
-    def keep_only(self, names: list[str]) -> None:
-        """Drops the metadata items of every other config."""
+    def drop_items(self, names: Container[str]) -> None:
         for key in _LISTS:
             for place, item in reversed(list(enumerate(self._items(key)))):
-                if _name(item) not in names:
+                if _name(item) in names:
                     for items in self._lists(key):
                         del items[place]
+            if not self._items(key):
+                self.set(key, None)
 
     def set(self, key: str, value: Any) -> None:
-        if self.metadata.get(key) != value:
-            self._edit()[key] = _editable(value)
-            self.metadata[key] = value
+        """Gives `key` that value. None deletes it."""
+        if self.metadata.get(key) == value:
+            return
+        if value is None:
+            del self._edit()[key], self.metadata[key]
+        else:
+            self._edit()[key], self.metadata[key] = _editable(value), value
 
     def set_block(self, text: str) -> None:
-        block = f"{_START}\n\n{text.strip()}\n\n{_END}".replace("\n", self._newline)
+        """Replaces our block, or appends it. With no text, deletes it."""
+        block = f"{_START}\n\n{text.strip()}\n\n{_END}".replace("\n", self._newline) if text else ""
         self.body, replaced = _BLOCK.subn(lambda _: block, self.body)
-        if not replaced:
+        if block and not replaced:
             gap = 2 if self.body and not self.body.endswith("\n") else 1
             self.body += self._newline * gap + block + self._newline
 
     def to_bytes(self) -> bytes:
-        if self._editable is None:
-            return (self._header + self.body).encode()
-        dumped = io.StringIO()
-        _round_trip().dump(self._editable, dumped)
-        comments = "" if yaml.safe_load(self._yaml) else "".join(re.findall(r"(?m)^#.*\n", self._yaml))
-        return (f"---\n{comments}{dumped.getvalue()}---\n".replace("\n", self._newline) + self.body).encode()
+        """The card as edited; nothing if it is blank. Refuses a key that stands twice, which readers disagree on."""
+        editable, header = self._parsed(), self._header
+        if self._is_edited:
+            dumped = io.StringIO()
+            if editable:
+                _round_trip().dump(editable, dumped)
+            # Comments hang on keys, so without any they must be carried over by hand.
+            keeps_comments = editable and yaml.load(self._yaml, _LOADER)
+            text = ("" if keeps_comments else "".join(re.findall(r"(?m)^#.*\n", self._yaml))) + dumped.getvalue()
+            header = f"---\n{text}---\n".replace("\n", self._newline) if text else ""
+        return (header + self.body).encode() if header or self.body.strip() else b""
 
     def _items(self, key: str) -> list[Any]:
         items = self.metadata.get(key) or []
@@ -112,6 +131,10 @@ class Readme:
         return self.metadata[key], editable[key]
 
     def _edit(self) -> Any:
+        self._is_edited = True
+        return self._parsed()
+
+    def _parsed(self) -> Any:
         if self._editable is None:
             try:
                 self._editable = _round_trip().load(self._yaml) or {}
@@ -122,7 +145,8 @@ class Readme:
     def _invalid(self, error: Exception) -> ValueError:
         mark = getattr(error, "problem_mark", None)
         line = f" at line {mark.line + 2}" if mark else ""
-        return ValueError(f"The metadata of {self.where} is not valid YAML{line}: {getattr(error, 'problem', error)}.")
+        problem = " ".join(str(getattr(error, "problem", error)).partition(" with value")[0].split())
+        return ValueError(f"The metadata of {self.where} is not valid YAML{line}: {problem}.")
 
 
 def _name(item: dict[str, Any]) -> str:
@@ -132,7 +156,6 @@ def _name(item: dict[str, Any]) -> str:
 def _round_trip() -> YAML:
     parser = YAML()
     parser.preserve_quotes = True
-    parser.allow_duplicate_keys = True  # As the readers of cards do.
     parser.width = 2**30
     return parser
 

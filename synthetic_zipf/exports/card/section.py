@@ -1,0 +1,36 @@
+"""What the dataset card says of one source."""
+
+from typing import Any
+
+from synthetic_zipf.entropy.measure import measure
+from synthetic_zipf.exports.card.content import template
+from synthetic_zipf.exports.command import export_command, fits_a_shell
+from synthetic_zipf.exports.preview import figures, preview
+from synthetic_zipf.loading.tables import features
+from synthetic_zipf.sources.base import Source
+
+_SAMPLE_TOKENS = 1 << 18
+_MAX_NAMED_CLASSES = 1024
+
+
+def card_section(source: Source, name: str) -> str:
+    """The prose for one config. Users' words appear only inside code blocks, where no markup acts."""
+    sample_rows = min(source.num_samples, max(1, _SAMPLE_TOKENS // source.row_tokens))
+    sample = source.rows("train", range(sample_rows))
+    return template("section.jinja").render(
+        name=name,
+        source=source,
+        example={column: preview(values[0]) for column, values in sample.items()},
+        figures=figures(source.metrics()),
+        params={key: preview(value) for key, value in source.params().items()},
+        sample_rows=sample_rows,
+        measured=measure(sample),
+        unit="tokens" if "input_ids" in sample else "words",
+        command=export_command(source, "data", name) if fits_a_shell(source) else None,
+    )
+
+
+def card_features(source: Source) -> list[dict[str, Any]]:
+    """The columns, as a card spells them. None where class names would swamp it: readers then take the shards'."""
+    is_short = all(len(column.class_names) <= _MAX_NAMED_CLASSES for column in source.columns().values())
+    return list(features(source)._to_yaml_list()) if is_short else []

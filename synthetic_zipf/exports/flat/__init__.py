@@ -1,0 +1,1 @@
+"""Sources as flat token files, for nanoGPT, OLMo-core and Megatron."""

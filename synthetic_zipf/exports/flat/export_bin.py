@@ -1,0 +1,134 @@
+"""`export_bin`: each split's documents end to end in a `.bin`, with an `.idx` that says where they lie."""
+
+import hashlib
+import os
+from collections import deque
+from collections.abc import Callable, Generator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from datasets.utils import tqdm
+from numpy.typing import NDArray
+
+from synthetic_zipf.exports.checksums import Checksum, damaged, sha256_of
+from synthetic_zipf.exports.flat.index import BYTES_PER_DOCUMENT, IndexWriter
+from synthetic_zipf.exports.flat.record import FILES, RECORD, STEMS, Counts, FlatRecord, Width
+from synthetic_zipf.exports.workspace import Workspace
+from synthetic_zipf.foundations.atomic_files import replacing
+from synthetic_zipf.foundations.threads import thread_count
+from synthetic_zipf.loading.description import describe
+from synthetic_zipf.sources import as_source
+from synthetic_zipf.sources.base import Source
+from synthetic_zipf.sources.boundaries import continues_document
+from synthetic_zipf.sources.language import LanguageSource
+
+_BLOCK_TOKENS = 1 << 20
+_SAMPLE_TOKENS = 1 << 17
+_WIDE_FROM = 65_500  # The vocabulary at which Megatron's own tools switch to int32.
+
+
+class _Documents(NamedTuple):
+    """Some rows' documents, without padding."""
+
+    rows: int
+    tokens: NDArray[Any]
+    lengths: NDArray[np.integer]
+
+
+def export_bin(source: Source | str, folder: str | os.PathLike[str]) -> None:
+    """Writes a language source into `folder` as flat token files, for nanoGPT, OLMo-core and Megatron.
+
+    They are `train`, `val` and `test`, each as `.bin` and `.idx`, with a description in `synthetic-zipf.flat.json`.
+    Tokens are little-endian uint16 for a vocabulary under 65,500, and otherwise int32. Files appear whole or not at
+    all, and only those of an earlier `export_bin` are replaced.
+
+    >>> import numpy as np, synthetic_zipf as sz
+    >>> sz.export_bin(sz.Markov(num_samples=100, seq_len=64), "flat")
+    >>> np.fromfile("flat/train.bin", np.uint16).shape
+    (6400,)
+    """
+    source = as_source(source)
+    if not isinstance(source, LanguageSource):
+        raise ValueError(f"{source.config_name} has labels, which flat files cannot hold: export it as Parquet.")
+    dtype: Width = "uint16" if source.vocab_size < _WIDE_FROM else "int32"
+    target = Workspace(folder)
+    rows = sum(source.split_sizes.values())
+    sample = _draw(source, "train", range(source.num_samples)[: 1 + _SAMPLE_TOKENS // source.seq_len], dtype)
+    target.check_space((sample.tokens.nbytes + BYTES_PER_DOCUMENT * len(sample.lengths)) * rows / sample.rows)
+
+    with target.locked(lambda: _check_files_are_ours(target.path)):
+        counts: dict[str, Counts] = {}
+        files: dict[str, Checksum] = {}
+        with tqdm(total=rows, desc=f"Exporting {source.config_name}", unit=" rows", unit_scale=True) as progress:
+            for split in source.split_sizes:
+                counts[split], written = _write_split(source, split, dtype, target.scratch, progress.update)
+                files |= written
+        record = FlatRecord(
+            **describe(source), fingerprint=source.fingerprint(), dtype=dtype, splits=counts, files=files
+        )
+        # In this order, the files that are present at any moment are of one export, and the description lists them.
+        for file in FILES:
+            (target.path / file).unlink(missing_ok=True)
+        target.write(target.path / RECORD, record.to_bytes())
+        for file in reversed(files):
+            (target.scratch / file).replace(target.path / file)
+
+
+def _check_files_are_ours(folder: Path) -> None:
+    record = FlatRecord.read(folder)
+    ours = record.files.keys() - damaged(folder, record.files) if record else set()
+    if theirs := [file for file in FILES if file not in ours and os.path.lexists(folder / file)]:
+        raise ValueError(f"{folder / theirs[0]} is not ours, or was changed since: move it, or use another folder.")
+
+
+def _write_split(
+    source: LanguageSource, split: str, dtype: Width, folder: Path, advance: Callable[[int], object]
+) -> tuple[Counts, dict[str, Checksum]]:
+    bin_path, idx_path = (folder / f"{STEMS[split]}.{suffix}" for suffix in ("bin", "idx"))
+    digest, tokens = hashlib.sha256(), 0
+    with (
+        replacing(bin_path) as partial_bin,
+        replacing(idx_path) as partial_idx,
+        partial_bin.open("wb") as bin_file,
+        partial_idx.open("w+b") as idx_file,
+        closing(_blocks(source, split, dtype)) as blocks,
+    ):
+        index = IndexWriter(idx_file, dtype)
+        for block in blocks:
+            bin_file.write(block.tokens.data)
+            digest.update(block.tokens.data)
+            index.add(block.lengths)
+            tokens += len(block.tokens)
+            advance(block.rows)
+        index.finish()
+    digests = {bin_path: digest.hexdigest(), idx_path: sha256_of(idx_path)}
+    files = {path.name: Checksum(bytes=path.stat().st_size, sha256=sha256) for path, sha256 in digests.items()}
+    return Counts(documents=index.documents, tokens=tokens), files
+
+
+def _blocks(source: LanguageSource, split: str, dtype: Width) -> Generator[_Documents, None, None]:
+    """The split in order, drawn on threads a few blocks ahead of the writer."""
+    rows, step, threads = range(source.split_size(split)), max(1, _BLOCK_TOKENS // source.seq_len), thread_count()
+    ahead: deque[Future[_Documents]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for start in rows[::step]:
+            ahead.append(pool.submit(_draw, source, split, rows[start : start + step], dtype))
+            if len(ahead) > threads:
+                yield ahead.popleft().result()
+        yield from (future.result() for future in ahead)
+
+
+def _draw(source: LanguageSource, split: str, rows: range, dtype: Width) -> _Documents:
+    layout = {"position_ids": "int32"} if source.packed else {"attention_mask": "bool"} if source.min_seq_len else {}
+    block = source.arrays(split, rows, {"input_ids": dtype, **layout})
+    ids = block["input_ids"].astype(np.dtype(dtype).newbyteorder("<"), copy=False)
+    if source.packed:
+        starts = np.flatnonzero(~continues_document(np.ones(ids.shape, np.bool_), block["position_ids"]))
+        return _Documents(len(rows), ids.ravel(), np.diff(starts, append=ids.size))
+    if source.min_seq_len:
+        mask = block["attention_mask"]
+        return _Documents(len(rows), ids[mask], np.count_nonzero(mask, axis=1))
+    return _Documents(len(rows), ids.ravel(), np.full(len(rows), source.seq_len))

@@ -1,0 +1,34 @@
+"""The description that stands beside flat files. It says what they hold, and which of them are ours."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field
+
+from synthetic_zipf.exports.checksums import Checksum
+from synthetic_zipf.exports.manifest import Described, Stored
+
+RECORD = "synthetic-zipf.flat.json"
+STEMS = {"train": "train", "validation": "val", "test": "test"}
+"""Each split's file name, as nanoGPT has it."""
+FILES = [f"{stem}.{suffix}" for stem in STEMS.values() for suffix in ("bin", "idx")]
+
+Width = Literal["uint16", "int32"]
+
+
+class Counts(BaseModel):
+    documents: int
+    tokens: int
+
+
+class FlatRecord(Described, Stored):
+    newest_format = 1
+
+    dtype: Width
+    splits: dict[str, Counts]
+    files: dict[Annotated[str, Field(pattern=r"^[a-z]+\.(bin|idx)$")], Checksum]
+
+    @classmethod
+    def read(cls, folder: Path) -> "FlatRecord | None":
+        path = folder / RECORD
+        return cls.parse(path.read_bytes(), str(path)) if path.exists() else None

@@ -1,0 +1,108 @@
+import hashlib
+import json
+import struct
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import contents, records
+
+import synthetic_zipf as sz
+from synthetic_zipf.cli import main
+from synthetic_zipf.exports.flat import export_bin, index
+
+SMALL = sz.Markov(num_samples=30, num_eval_samples=3, seq_len=8)
+
+
+def read_documents(prefix):
+    """Follows the `.idx` as Megatron's reader does."""
+    content, tokens = prefix.with_suffix(".idx").read_bytes(), prefix.with_suffix(".bin").read_bytes()
+    magic, version, code, count, bounds = struct.unpack_from("<9sQBQQ", content)
+    assert (magic, version, len(content)) == (b"MMIDIDX\0\0", 1, 34 + 12 * count + 8 * bounds)
+    lengths, offsets = np.frombuffer(content, "<i4", count, 34), np.frombuffer(content, "<i8", count, 34 + 4 * count)
+    assert np.frombuffer(content, "<i8", bounds, 34 + 12 * count).tolist() == list(range(count + 1))
+    dtype = {8: "<u2", 4: "<i4"}[code]
+    documents = [np.frombuffer(tokens, dtype, *place).tolist() for place in zip(lengths, offsets, strict=True)]
+    assert np.frombuffer(tokens, dtype).tolist() == [token for document in documents for token in document]
+    return documents
+
+
+def documents_of(source, split):
+    documents = []
+    for row in records(source, split):
+        length = sum(row.get("attention_mask", [source.seq_len]))
+        for token, place in zip(row["input_ids"], row.get("position_ids", range(length)), strict=False):
+            documents += [[]] * (place == 0)
+            documents[-1].append(token)
+    return documents
+
+
+@given(
+    config=st.sampled_from([sz.Zipf, sz.Markov]),
+    vocabulary=st.sampled_from([(50, "uint16"), (65_499, "uint16"), (65_500, "int32"), (128_256, "int32")]),
+    layout=st.sampled_from([{}, {"min_seq_len": 1}, {"min_seq_len": 1, "packed": True}]),
+    seq_len=st.integers(1, 40),
+    rows=st.integers(1, 30),
+)
+@settings(max_examples=25)
+def test_the_files_hold_the_sources_documents(config, vocabulary, layout, seq_len, rows, tmp_path, monkeypatch):
+    monkeypatch.setattr(export_bin, "_BLOCK_TOKENS", 32)
+    monkeypatch.setattr(export_bin, "thread_count", lambda: 2)
+    monkeypatch.setattr(index, "_BLOCK", 7)
+    size, dtype = vocabulary
+    source = config(vocab_size=size, zipf_param=0.3, seq_len=seq_len, num_samples=rows, num_eval_samples=2, **layout)
+    sz.export_bin(source, tmp_path)
+    described = json.loads((tmp_path / "synthetic-zipf.flat.json").read_text())
+    assert (described["params"], described["metrics"], described["dtype"]) == (source.params(), source.metrics(), dtype)
+    for split, stem in {"train": "train", "validation": "val", "test": "test"}.items():
+        documents = documents_of(source, split)
+        assert read_documents(tmp_path / stem) == documents
+        assert described["splits"][split] == {"documents": len(documents), "tokens": sum(map(len, documents))}
+    for file, checksum in described["files"].items():
+        assert hashlib.sha256((tmp_path / file).read_bytes()).hexdigest() == checksum["sha256"]
+
+
+def test_a_reexport_drops_the_splits_that_are_gone_and_leaves_other_files(tmp_path):
+    (tmp_path / "input.txt").write_text("mine")
+    sz.export_bin(SMALL, tmp_path)
+    sz.export_bin(SMALL.replace(num_eval_samples=0), tmp_path)
+    assert list(contents(tmp_path)) == ["input.txt", "synthetic-zipf.flat.json", "train.bin", "train.idx"]
+
+
+@pytest.mark.parametrize("file", ["train.bin", "val.idx", "synthetic-zipf.flat.json"])
+@pytest.mark.parametrize("after_ours", [False, True])
+def test_a_file_that_we_did_not_write_is_never_replaced(file, after_ours, tmp_path):
+    if after_ours:
+        sz.export_bin(SMALL, tmp_path)
+    (tmp_path / file).write_bytes(contents(tmp_path).get(file, b"theirs")[::-1])
+    before = sorted(tmp_path.iterdir()), contents(tmp_path)
+    with pytest.raises(ValueError, match=f"{file} .*not ours"):
+        sz.export_bin(SMALL.replace(num_eval_samples=0), tmp_path)
+    assert (sorted(tmp_path.iterdir()), contents(tmp_path)) == before
+
+
+def test_what_cannot_be_written_is_refused_at_the_start(tmp_path):
+    with pytest.raises(ValueError, match="classification has labels"):
+        sz.export_bin("classification", tmp_path / "data")
+    with pytest.raises(OSError, match="Not enough disk space"):
+        sz.export_bin(sz.Zipf(num_samples=7 * 10**10), tmp_path / "data")
+    assert not any(tmp_path.iterdir())
+
+
+def test_the_command_writes_lists_and_verifies_them(tmp_path, capsys, hub):
+    folder = str(tmp_path)
+    assert (
+        main(["export-bin", "markov", folder, "--num-samples", "30", "--num-eval-samples", "3", "--seq-len", "8"]) == 0
+    )
+    assert main(["show", folder]) == main(["verify", folder]) == 0
+    output = capsys.readouterr()
+    assert output.out.count("288 tokens (train 240, validation 24, test 24) as uint16") == 3
+    assert "Exporting markov" in output.err
+    assert read_documents(tmp_path / "train") == documents_of(SMALL, "train")
+
+    with pytest.raises(ValueError, match="only flat files"):
+        sz.publish(folder, "user/repo")
+    (tmp_path / "val.bin").unlink()
+    with pytest.raises(ValueError, match=r"missing: val\.bin"):
+        sz.verify(folder)
