@@ -158,11 +158,12 @@ class Handler(BaseHTTPRequestHandler):
         return 200, {"files": files}, {}
 
     def on_info(self):
-        objects = json.loads(self.body)["objects"]
+        asked = json.loads(self.body)
+        objects = asked["objects"]
         for item in objects:
             if item["oid"] not in self.server.blobs:
                 item["actions"] = {"upload": {"href": f"{self.server.url}/blobs/{item['oid']}"}}
-        return 200, {"objects": objects}, {}
+        return 200, {"objects": objects, "transfer": "xet" if "xet" in asked["transfers"] else "basic"}, {}
 
     def on_commit(self):
         header, *lines = (json.loads(line) for line in self.body.splitlines())

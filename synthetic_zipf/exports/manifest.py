@@ -9,10 +9,11 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, field_validator
 
 from synthetic_zipf.exports.checksums import Checksum
 from synthetic_zipf.foundations.refusals import brief
+from synthetic_zipf.sources.base import SPLITS
 
 MANIFEST = "synthetic-zipf.manifest.json"
 CARD = "README.md"
@@ -37,8 +38,9 @@ class Stored(BaseModel):
             data = json.loads(content)
             if (version := data["format_version"]) <= cls.newest_format:
                 return cls.model_validate(data)
-        except (KeyError, TypeError, ValueError):
-            raise ValueError(f"{where} is damaged, or is not ours: restore it, or export to a new folder.") from None
+        except (KeyError, TypeError, ValueError) as error:
+            at = f" at line {error.lineno}" if isinstance(error, json.JSONDecodeError) else ""
+            raise ValueError(f"{where} is damaged{at}, or is not ours: restore it, or use a new folder.") from None
         raise ValueError(f"{where} has format version {brief(version)}: upgrade synthetic-zipf to open it.")
 
     def to_bytes(self) -> bytes:
@@ -73,6 +75,12 @@ class Entry(Described):
     features: list[dict[str, Any]]
     card_section: str
     splits: dict[str, list[Shard]]
+
+    @field_validator("splits")
+    @classmethod
+    def _in_order(cls, splits: dict[str, list[Shard]]) -> dict[str, list[Shard]]:
+        """The card lists them in this order, whatever a formatter did to the manifest."""
+        return {split: splits[split] for split in sorted(splits, key=SPLITS.index)}
 
     @property
     def split_sizes(self) -> dict[str, int]:

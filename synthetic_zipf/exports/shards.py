@@ -118,7 +118,8 @@ def bytes_per_row(source: Source, schema: pa.Schema) -> float:
 
 def _writer(sink: Any, schema: pa.Schema) -> pq.ParquetWriter:
     # Ids are plain: DuckDB 1.x, which the Hub runs, and Spark 3.5 cannot read integers that are split into byte planes.
-    scalars = [field.name for field in schema if not pa.types.is_list(field.type)]
+    # A dictionary and statistics pay only for short values that repeat, such as labels.
+    scalars = [field.name for field in schema if not pa.types.is_list(field.type) and field.name != "text"]
     return pq.ParquetWriter(
         sink,
         schema,

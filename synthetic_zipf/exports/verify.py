@@ -33,7 +33,7 @@ def verify(folder: str | os.PathLike[str]) -> Manifest:
         if readme and not card_lists(readme, name, entry):
             problems.append(f"altered: the metadata of {name} in {CARD}" if readme.exists else f"missing: {CARD}")
     if problems:
-        heading = f"{folder} is damaged. Move stray files and altered flat files away, and export again to mend it."
+        heading = f"{folder} is damaged, or its manifest is. Move any stray or altered file away, and export again."
         raise ValueError("\n  ".join([heading, *dict.fromkeys(problems)]))
     return manifest
 

@@ -5,7 +5,12 @@ from dataclasses import dataclass
 from json import JSONDecodeError
 
 from huggingface_hub.errors import HfHubHTTPError
-from huggingface_hub.utils import httpx, parse_ratelimit_headers  # type: ignore[attr-defined]
+from huggingface_hub.utils import parse_ratelimit_headers  # type: ignore[attr-defined]
+
+try:  # The client's own HTTP library, which it began to name when it changed it.
+    from huggingface_hub.utils import httpx  # type: ignore[attr-defined]
+except ImportError:
+    import httpx  # type: ignore[import-not-found,no-redef,unused-ignore]
 
 _LONGEST_WAIT_SECONDS = 3600
 _CONFLICTS = (409, 412)

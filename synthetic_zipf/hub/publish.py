@@ -9,7 +9,6 @@ from huggingface_hub.errors import RepositoryNotFoundError
 from huggingface_hub.utils import (  # type: ignore[attr-defined]
     build_hf_headers,
     hf_raise_for_status,
-    httpx,
     validate_repo_id,
 )
 
@@ -55,7 +54,7 @@ def publish(folder: str | os.PathLike[str], repo_id: str, *, private: bool = Tru
         try:
             change = _attempt(api, repo_id, private, export, manifest, published)
             break
-        except (httpx.HTTPError, OSError, RuntimeError, ValueError) as error:
+        except Exception as error:
             failure = Failure.behind(error, token)
             if failure is None:
                 raise

@@ -62,7 +62,7 @@ class Snapshot:
             readme, before = local_readme, local
             readme.drop_items(set(readme.described_names()) - local.configs.keys())  # Their files are not uploaded.
         elif readme.prose != local_readme.prose and self._has_no_edits(readme, published):
-            readme.take_prose_from(local_readme)
+            readme.body = local_readme.body
         card = updated_card(readme, before, after, place=self.repo_id)
         check_card_size(card, readme.where)
 

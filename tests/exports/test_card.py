@@ -96,17 +96,16 @@ def test_users_words_stay_text(tmp_path):
     assert reproduces(tmp_path / "a", tmp_path / "b")
 
 
-@pytest.mark.parametrize("saved", [OWN_CARD, "\ufeff" + OWN_CARD.replace("\n", "\r\n")], ids=["plain", "BOM and CRLF"])
-def test_the_owners_prose_and_metadata_stay(saved, tmp_path):
+@pytest.mark.parametrize(("mark", "newline"), [("", "\n"), ("\ufeff", "\r\n"), ("", "\r")])
+def test_the_owners_prose_and_metadata_stay(mark, newline, tmp_path):
     card = tmp_path / "README.md"
-    card.write_bytes(saved.encode())
-    newline = "\r\n" if "\r" in saved else "\n"
+    card.write_bytes((mark + OWN_CARD.replace("\n", newline)).encode())
     sz.export(SMALL, tmp_path)
     card.write_bytes(card.read_bytes() + b"A later note.")
     sz.export(SMALL.replace(seed=1), tmp_path)
 
     text = card.read_bytes().decode()
-    assert text.count("\n") == text.count(newline)
+    assert set(re.findall(r"\r\n?|\n", text)) == {newline}
     assert OWN_CARD[OWN_CARD.index("# My title") :].replace("\n", newline) in text
     assert text.endswith("A later note.")
     assert set(OWN_CARD.splitlines()) <= set(text.splitlines())

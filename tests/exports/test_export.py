@@ -150,6 +150,13 @@ def test_verify_names_each_damage_and_export_mends_it(tmp_path, three_shards):
     assert (contents(tmp_path), third.stat().st_mtime_ns) == (intact, untouched)
 
 
+def test_a_reformatted_manifest_still_verifies(tmp_path):
+    sz.export(OTHER, tmp_path)
+    manifest = tmp_path / "synthetic-zipf.manifest.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()), sort_keys=True, indent="\t"), "utf-8-sig")
+    assert sz.verify(tmp_path).configs["domain-text"].params == OTHER.params()
+
+
 def test_the_files_that_macos_leaves_are_no_strays(tmp_path):
     sz.export(OLD, tmp_path)
     for path in list(tmp_path.rglob("[!.]*")):

@@ -211,21 +211,20 @@ STAGES = [
     "/blobs/",
     "/commit/",
 ]
+FAULTS = {429: "rate limit", 503: "answered 503", "drop": "connection", 403: "No permission"}
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("stage", STAGES)
-@pytest.mark.parametrize(
-    ("fault", "message"), [(429, "rate limit"), (503, "answered 503"), ("drop", "connection"), (403, "No permission")]
-)
-def test_a_lasting_failure_is_one_message_and_a_rerun_finishes(hub, tmp_path, stage, fault, message, capfd, caplog):
+def test_a_lasting_failure_is_one_message_and_a_rerun_finishes(hub, tmp_path, stage, capfd, caplog):
     sz.publish(exported(tmp_path, OLD), REPO)
     exported(tmp_path, NEW)
-    hub.fault = lambda method, path: fault if stage in path else None
-    assert main(["publish", str(tmp_path), REPO]) == 1
-    output = capfd.readouterr()
-    assert message in output.err.splitlines()[-1]
-    assert TOKEN not in output.out + output.err + caplog.text
+    for fault, message in FAULTS.items():
+        hub.fault = lambda method, path, fault=fault: fault if stage in path else None
+        assert main(["publish", str(tmp_path), REPO]) == 1
+        output = capfd.readouterr()
+        assert message in output.err.splitlines()[-1]
+        assert TOKEN not in output.out + output.err + caplog.text
     assert len(hub.repos[REPO].commits) == 2
 
     hub.fault = lambda method, path: None

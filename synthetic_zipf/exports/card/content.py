@@ -1,5 +1,7 @@
 """What the dataset card says of a manifest: its metadata, and our block of prose."""
 
+import json
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -54,9 +56,12 @@ def check_card_size(card: bytes, where: str) -> None:
 def card_lists(readme: Readme, name: str, entry: Entry) -> bool:
     """Whether the card leads `datasets` to exactly the rows of `entry`."""
     accepted = (_data_files(name, entry), _data_files(name, entry, most_named=128))  # The second is of format 1.
-    return readme.item("configs", name).get("data_files") in accepted and all(
-        readme.item("dataset_info", name).get(key) == value for key, value in _dataset_info(name, entry).items()
-    )
+    info = dict(readme.item("dataset_info", name))
+    with suppress(ValueError):  # A formatter may have reordered the manifest's keys.
+        if json.loads(str(info.get("description"))) == json.loads(entry.description()):
+            info["description"] = entry.description()
+    is_described = all(info.get(key) == value for key, value in _dataset_info(name, entry).items())
+    return is_described and readme.item("configs", name).get("data_files") in accepted
 
 
 def _general_metadata(manifest: Manifest) -> dict[str, Any]:

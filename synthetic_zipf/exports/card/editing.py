@@ -14,7 +14,7 @@ _START = "<!-- synthetic-zipf:start (generated; write your own text outside this
 _END = "<!-- synthetic-zipf:end -->"
 _BLOCK = re.compile(r"^<!-- synthetic-zipf:start.*?^<!-- synthetic-zipf:end -->", re.DOTALL | re.MULTILINE)
 _MARKER = re.compile(r"^<!-- synthetic-zipf:(start|end)", re.MULTILINE)
-_FRONT_MATTER = re.compile(r"\s*---[ \t]*\r?\n(.*?)^---[ \t]*(?:\r?\n|\Z)", re.DOTALL | re.MULTILINE)
+_FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*(?:\n|\Z)", re.DOTALL | re.MULTILINE)
 _LISTS = ("configs", "dataset_info")
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
@@ -29,14 +29,15 @@ class Readme:
             raise ValueError(f"{where} is not UTF-8: save it as UTF-8.") from None
         self.where = where
         self.exists = bool(content)
-        self._newline = "\r\n" if "\r\n" in text else "\n"
+        self._newline = next((newline for newline in ("\r\n", "\n", "\r") if newline in text), "\n")
+        text = re.sub(r"\r\n?", "\n", text)
         front = _FRONT_MATTER.match(text)
         self._header = text[: front.end()] if front else ""
         self.body = text[len(self._header) :]
         if _MARKER.findall(self.body) not in ([], ["start", "end"]):
             raise ValueError(f"{where} has unpaired synthetic-zipf markers: restore both, or delete the whole block.")
 
-        self._yaml = front[1].replace("\r\n", "\n") if front else ""
+        self._yaml = front[1] if front else ""
         self._editable: Any = None
         self._is_edited = False
         try:
@@ -50,11 +51,8 @@ class Readme:
     @property
     def prose(self) -> str:
         """What the owner wrote, before and after our block."""
-        parts = (part.strip() for part in _BLOCK.split(self.body.replace("\r\n", "\n")))
+        parts = (part.strip() for part in _BLOCK.split(self.body))
         return "\n\n".join(filter(None, parts))
-
-    def take_prose_from(self, other: "Readme") -> None:
-        self.body = other.body.replace("\r\n", "\n").replace("\n", self._newline)
 
     def config_names(self) -> list[str]:
         """The configs that `datasets` loads."""
@@ -99,11 +97,11 @@ class Readme:
 
     def set_block(self, text: str) -> None:
         """Replaces our block, or appends it. With no text, deletes it."""
-        block = f"{_START}\n\n{text.strip()}\n\n{_END}".replace("\n", self._newline) if text else ""
+        block = f"{_START}\n\n{text.strip()}\n\n{_END}" if text else ""
         self.body, replaced = _BLOCK.subn(lambda _: block, self.body)
         if block and not replaced:
             gap = 2 if self.body and not self.body.endswith("\n") else 1
-            self.body += self._newline * gap + block + self._newline
+            self.body += "\n" * gap + block + "\n"
 
     def to_bytes(self) -> bytes:
         """The card as edited; nothing if it is blank. Refuses a key that stands twice, which readers disagree on."""
@@ -115,8 +113,8 @@ class Readme:
             # Comments hang on keys, so without any they must be carried over by hand.
             keeps_comments = editable and yaml.load(self._yaml, _LOADER)
             text = ("" if keeps_comments else "".join(re.findall(r"(?m)^#.*\n", self._yaml))) + dumped.getvalue()
-            header = f"---\n{text}---\n".replace("\n", self._newline) if text else ""
-        return (header + self.body).encode() if header or self.body.strip() else b""
+            header = f"---\n{text}---\n" if text else ""
+        return (header + self.body).replace("\n", self._newline).encode() if header or self.body.strip() else b""
 
     def _items(self, key: str) -> list[Any]:
         items = self.metadata.get(key) or []
