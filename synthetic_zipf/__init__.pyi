@@ -22,6 +22,7 @@ from .loading.load import load_dataset_builder as load_dataset_builder
 from .sources.base import Source as Source
 from .sources.classification import Classification as Classification
 from .sources.markov import Markov as Markov
+from .sources.recall import Recall as Recall
 from .sources.reviews.domain_text import DomainText as DomainText
 from .sources.tokenizer import tokenizer_params as tokenizer_params
 from .sources.zipf import Zipf as Zipf

@@ -1,8 +1,13 @@
 """Torch datasets that take their parameters directly."""
 
+from functools import cached_property
 from typing import TYPE_CHECKING
 
+import numpy as np
+
+from synthetic_zipf.sampling.draws import Indices
 from synthetic_zipf.sources.classification import Classification
+from synthetic_zipf.sources.reader import Rows
 from synthetic_zipf.sources.tokens import TokenSource
 from synthetic_zipf.sources.zipf import Zipf
 from synthetic_zipf.training import TorchDataset
@@ -12,27 +17,33 @@ if TYPE_CHECKING:
 
 
 class _TokenDataset(TorchDataset):
-    """Each whole-column attribute draws a fresh tensor: keep it in a variable to use it more than once."""
+    """A whole column is drawn when it is first asked for, and kept. Items then come from it, with any edits."""
 
     def __init__(self, source: TokenSource, split: str) -> None:
         super().__init__(source.replace(num_eval_samples=source.num_samples), split)
         self.num_samples, self.seq_len, self.vocab_size = source.num_samples, source.seq_len, source.vocab_size
 
-    @property
+    @cached_property
     def input_ids(self) -> "Tensor":
         return self._tensor("input_ids")
 
-    @property
+    @cached_property
     def attention_mask(self) -> "Tensor":
         return self._tensor("attention_mask")
 
-    @property
+    @cached_property
     def labels(self) -> "Tensor":
         return self._tensor("labels")
 
     def _tensor(self, name: str) -> "Tensor":
         tensor: Tensor = self.column(name)
         return tensor
+
+    def _read(self, rows: range | Indices) -> Rows:
+        arrays = super()._read(rows)
+        for name in arrays.keys() & vars(self).keys():
+            arrays[name] = np.asarray(vars(self)[name]).take(rows, axis=0)
+        return arrays
 
 
 class SyntheticPerplexityDataset(_TokenDataset):

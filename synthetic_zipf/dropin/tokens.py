@@ -1,14 +1,21 @@
 """Token tensors and their entropy."""
 
+from collections.abc import Callable
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from synthetic_zipf.entropy.measure import unigram_entropy_bits
+from synthetic_zipf.foundations.refusals import needs_extra
+from synthetic_zipf.parameters.numbers import check_whole
+from synthetic_zipf.sampling.draws import MAX_SEED, Streams
 from synthetic_zipf.sources.base import Source
 from synthetic_zipf.sources.markov import Markov
 from synthetic_zipf.sources.zipf import Zipf
 
 if TYPE_CHECKING:
     import torch
+
+_PARAMETERS = ("num_samples", "seq_len", "vocab_size", "zipf_param", "min_token_id", "transition_temp")
 
 
 def generate_zipfian_tokens(
@@ -19,17 +26,12 @@ def generate_zipfian_tokens(
     seed: int = 42,
     min_token_id: int = 1,
 ) -> "torch.Tensor":
-    """The `train` tokens of `Zipf`, as an int64 tensor of shape (num_samples, seq_len)."""
-    return _tokens(
-        Zipf(
-            num_samples=num_samples,
-            seq_len=seq_len,
-            vocab_size=vocab_size,
-            zipf_param=zipf_param,
-            seed=seed,
-            min_token_id=min_token_id,
-        )
-    )
+    """The `train` tokens of `Zipf`, as an int64 tensor of shape (num_samples, seq_len).
+
+    >>> sz.generate_zipfian_tokens(4, 64, seed=7).shape
+    torch.Size([4, 64])
+    """
+    return _drawer(Zipf, num_samples, seq_len, vocab_size, zipf_param, min_token_id)(seed)
 
 
 def generate_zipfian_markov_tokens(
@@ -42,17 +44,7 @@ def generate_zipfian_markov_tokens(
     min_token_id: int = 1,
 ) -> "torch.Tensor":
     """The `train` tokens of `Markov`, as an int64 tensor of shape (num_samples, seq_len)."""
-    return _tokens(
-        Markov(
-            num_samples=num_samples,
-            seq_len=seq_len,
-            vocab_size=vocab_size,
-            zipf_param=zipf_param,
-            transition_temp=transition_temp,
-            seed=seed,
-            min_token_id=min_token_id,
-        )
-    )
+    return _drawer(Markov, num_samples, seq_len, vocab_size, zipf_param, min_token_id, transition_temp)(seed)
 
 
 def compute_empirical_entropy(tokens: Any, vocab_size: int = 32000) -> float:
@@ -60,8 +52,16 @@ def compute_empirical_entropy(tokens: Any, vocab_size: int = 32000) -> float:
     return unigram_entropy_bits(tokens)
 
 
-def _tokens(source: Source) -> "torch.Tensor":
-    from synthetic_zipf.training import TorchDataset  # Imports torch, which nothing above needs.
+@lru_cache(maxsize=8, typed=True)
+def _drawer(config: type[Source], *values: Any) -> Callable[[int], "torch.Tensor"]:
+    """All of a call that does not depend on the seed, which a training loop changes at each step."""
+    with needs_extra("torch"):
+        from torch import from_numpy
 
-    tokens: torch.Tensor = TorchDataset(source).column("input_ids")
-    return tokens
+    source = config(**dict(zip(_PARAMETERS, values, strict=False)))
+    reader, rows = source.reader({"input_ids": "int64"}), range(source.num_samples)
+
+    def draw(seed: int) -> "torch.Tensor":
+        return from_numpy(reader.read(Streams(check_whole("seed", seed, 0, MAX_SEED), "train"), rows)["input_ids"])
+
+    return draw

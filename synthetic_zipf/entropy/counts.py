@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from synthetic_zipf.sampling.draws import Indices, Words
+from synthetic_zipf.sampling.draws import Bits, Indices
 from synthetic_zipf.sampling.information import NATS_PER_BIT, entropy_bits, entropy_terms
 
 ID_BITS = 26
@@ -43,7 +43,7 @@ class PairCounts:
     def __init__(self) -> None:
         self._previous = TokenCounts()
         self._last_id = 0
-        self._pending: list[Words] = []
+        self._pending: list[Bits] = []
         self._pending_size = 0
         self._buckets = [(np.zeros(0, np.uint64), np.zeros(0, np.uint32))] * (1 << _BUCKET_BITS)
 

@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -19,10 +20,35 @@ def thread_count() -> int:
 
 
 def run_each(work: Callable[[int], None], items: Sequence[int], threads: int) -> None:
-    """Calls `work` on every item. No thread outlives the call, so a later fork is safe."""
-    if threads == 1:
+    """Calls `work` on every item, on this thread and others. An error or Ctrl-C drops the items not yet begun.
+
+    No thread outlives the call, so a later fork is safe.
+    """
+    if min(threads, len(items)) <= 1:
         for item in items:
             work(item)
         return
-    with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(work, items))
+    # Each thread has a stretch of its own, since neighbours share memory pages, and then helps with the others' ends.
+    shares = [deque(items[i * len(items) // threads : (i + 1) * len(items) // threads]) for i in range(threads)]
+
+    def drain(own: deque[int]) -> None:
+        try:
+            for take in (own.popleft, *(share.pop for share in shares)):
+                while (item := _next(take)) is not None:
+                    work(item)
+        finally:
+            for share in shares:
+                share.clear()
+
+    with ThreadPoolExecutor(threads - 1) as pool:
+        others = [pool.submit(drain, share) for share in shares[1:]]
+        drain(shares[0])
+    for other in others:
+        other.result()
+
+
+def _next(take: Callable[[], int]) -> int | None:
+    try:
+        return take()
+    except IndexError:
+        return None

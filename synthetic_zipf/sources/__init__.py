@@ -9,6 +9,7 @@ from synthetic_zipf.sources.base import Source
 _CLASSES = (
     "zipf:Zipf",
     "markov:Markov",
+    "recall:Recall",
     "classification:Classification",
     "reviews.domain_text:DomainText",
 )

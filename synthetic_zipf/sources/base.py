@@ -1,33 +1,21 @@
 """What every source is: frozen parameters that are also a distribution over rows."""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
-import numpy as np
-from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from synthetic_zipf.foundations.refusals import unknown
-from synthetic_zipf.foundations.threads import run_each, thread_count
-from synthetic_zipf.foundations.user_arrays import integer_array
 from synthetic_zipf.parameters.declared import Parameters
-from synthetic_zipf.sampling.draws import Indices, Stream
+from synthetic_zipf.sampling.draws import MAX_SEED, Streams
 from synthetic_zipf.sources.identity import fingerprint
+from synthetic_zipf.sources.reader import Reader, RowNumbers, Sampler, checked_rows
+from synthetic_zipf.sources.reader import Rows as Rows
 
 SPLITS = ("train", "validation", "test")
 MAX_SPLIT_TOKENS = 10**13
-
-_BLOCK_TOKENS = 1 << 17
-_THREADS_FROM_TOKENS = 1 << 20
-
-# glibc returns free memory to the kernel above twice the largest allocation it has seen freed (mallopt(3)). Left low,
-# that limit makes every block fault its temporaries in again, at half the speed. These pages are never touched.
-bytes(1 << 24)
-
-Rows = dict[str, NDArray[Any]]
-RowNumbers = range | Sequence[int] | NDArray[Any]
 
 
 @dataclass(frozen=True)
@@ -50,7 +38,7 @@ class Source(Parameters):
     task: ClassVar[str]
     """The Hub's task category."""
 
-    seed: int = Field(default=42, ge=0, le=2**64 - 1, description="Selects the rows.")
+    seed: int = Field(default=42, ge=0, le=MAX_SEED, description="Selects the rows.")
     num_samples: int = Field(default=10_000, ge=1, le=MAX_SPLIT_TOKENS, description="Rows in `train`.")
     num_eval_samples: int = Field(
         default=1_000,
@@ -89,11 +77,11 @@ class Source(Parameters):
 
     @abstractmethod
     def metrics(self) -> dict[str, float]:
-        """Exact figures of the distribution, with units in their names."""
+        """The distribution's figures, with units in their names. Each is exact, unless a standard error is given."""
 
     @abstractmethod
-    def _block(self, split: str, rows: Indices) -> Rows:
-        """Draws a few rows. The caller copies the columns, so they may be views of each other."""
+    def _sampler(self) -> Sampler:
+        """What draws this source's rows. It takes the seed from the streams that it is handed."""
 
     def fingerprint(self) -> str:
         """A digest of everything that the rows depend on."""
@@ -115,52 +103,16 @@ class Source(Parameters):
 
     def rows(self, split: str, indices: RowNumbers) -> Rows:
         """The rows at `indices`, in that order, as one fresh array per column."""
-        return self.arrays(split, indices, {name: column.dtype for name, column in self.columns().items()})
+        return self.arrays(split, indices)
 
-    def arrays(self, split: str, indices: RowNumbers, dtypes: Mapping[str, str]) -> Rows:
+    def arrays(self, split: str, indices: RowNumbers, dtypes: Mapping[str, str] | None = None) -> Rows:
         """Like `rows`, with only the columns in `dtypes`, written straight into arrays of those types."""
-        return self._assemble(split, _checked(indices, split, self.split_size(split)), dtypes)
+        rows = checked_rows(indices, split, self.split_size(split))
+        return self.reader(dtypes).read(Streams(self.seed, split), rows)
 
-    def _assemble(self, split: str, indices: range | Indices, dtypes: Mapping[str, str]) -> Rows:
+    def reader(self, dtypes: Mapping[str, str] | None = None) -> Reader:
+        """A reader of the columns in `dtypes`, as those types; by default of every column, as declared."""
         columns = self.columns()
-        count = len(indices)
-        result = {
-            name: np.empty(
-                (count, self.row_tokens) if columns[name].per_token else count,
-                object if dtype == "string" else dtype,
-            )
-            for name, dtype in dtypes.items()
-        }
-        tokens = count * self.row_tokens
-        threads = min(count, thread_count()) if tokens >= _THREADS_FROM_TOKENS else 1
-        # Small blocks stay in the processor's cache; threads gain more from large ones, which pass the GIL less often.
-        block_tokens = _BLOCK_TOKENS if threads == 1 else min(2 * _BLOCK_TOKENS, tokens // threads)
-        step = max(1, block_tokens // self.row_tokens)
-
-        def fill(start: int) -> None:
-            part = indices[start : start + step]
-            block = self._block(split, np.arange(part.start, part.stop, part.step) if isinstance(part, range) else part)
-            for name, array in result.items():
-                array[start : start + step] = block[name]
-
-        run_each(fill, range(0, count, step), threads)
-        return result
-
-    def _stream(self, split: str, purpose: str) -> Stream:
-        return Stream(self.seed, split, purpose)
-
-
-def _checked(indices: RowNumbers, split: str, size: int) -> range | Indices:
-    if isinstance(indices, range):
-        checked: range | Indices = indices
-        ends = [indices[0], indices[-1]] if indices else []
-    else:
-        array = integer_array(indices, "indices")
-        if array.ndim != 1 or array.dtype == np.bool_:
-            raise ValueError("indices must be a range or a flat sequence of row numbers, such as [7] or range(8).")
-        checked = array.astype(np.int64, copy=False)
-        ends = [array.min(), array.max()] if array.size else []
-    for index in ends:
-        if not 0 <= index < size:
-            raise IndexError(f"Row {index} is out of range: {split} has rows 0 to {size - 1}.")
-    return checked
+        dtypes = {name: column.dtype for name, column in columns.items()} if dtypes is None else dtypes
+        shapes = {name: ((self.row_tokens,) if columns[name].per_token else (), t) for name, t in dtypes.items()}
+        return Reader(self._sampler(), self.row_tokens, shapes)

@@ -1,24 +1,43 @@
 """The classification config."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
-from synthetic_zipf.sampling.draws import Categorical, Indices, Ranks, balanced, integers, zipf_weights
+from synthetic_zipf.sampling.compiled import kernel
+from synthetic_zipf.sampling.draws import Bits, Categorical, Indices, Ranks, Streams, read_bits, uniform
 from synthetic_zipf.sampling.information import entropy_bits
-from synthetic_zipf.sources.base import Column, Rows
+from synthetic_zipf.sampling.permutations import balanced
+from synthetic_zipf.sources.base import Column
+from synthetic_zipf.sources.boundaries import real_tokens
+from synthetic_zipf.sources.documents import Lengths
 from synthetic_zipf.sources.labels import LabelNoise, check_noise, label_metrics, with_noise
-from synthetic_zipf.sources.tokens import MAX_SEQ_LEN, TokenSource, VocabSize, row_entropy_bits
+from synthetic_zipf.sources.layout import SHAPE_COLUMNS, Layout
+from synthetic_zipf.sources.reader import Rows, Sampler
+from synthetic_zipf.sources.scoring import Batch
+from synthetic_zipf.sources.tokens import MAX_SEQ_LEN, TokenSource, VocabSize
+from synthetic_zipf.sources.vocabulary import Frequencies
+
+# Ranks 10, 15, 20, ... when counted from 1.
+_FIRST_MARKER, _MARKER_SPACING = 9, 5
 
 
 class Classification(TokenSource):
-    """Zipf background with one marker token, which gives the class and which the background never draws."""
+    """Zipf background with marker tokens, which the background never draws. The last marker gives the class.
+
+    >>> source = sz.Classification(num_classes=3, decoys=2, min_seq_len=8)
+    >>> rows = source.rows("train", range(100))
+    >>> bool((source.classify(rows) == rows["labels"]).all())
+    True
+    """
 
     config_name = "classification"
     summary = (
-        "Zipf background tokens with one marker token that gives the class. "
+        "Zipf background tokens with a marker token that gives the class, after any decoys. "
         "The background never holds a marker, so the task is solvable at any length."
     )
     task = "text-classification"
@@ -28,15 +47,24 @@ class Classification(TokenSource):
     num_classes: int = Field(
         default=2, ge=2, le=2**16, description="Class c is marked by the usable id of rank 10 + 5c."
     )
+    decoys: int = Field(
+        default=0, ge=0, le=2**16, description="This many markers of other classes come before the one that decides."
+    )
     label_noise: LabelNoise = 0.0
 
     @model_validator(mode="after")
     def _check_classes(self) -> Self:
-        missing = int(_marker_ranks(self.num_classes)[-1]) + 1 - len(self.vocabulary)
+        missing = _marker_ranks(self.num_classes)[-1] + 1 - self._frequencies.count
         if missing > 0:
             raise ValueError(
                 f"vocab_size={self.vocab_size} is too small for the markers of num_classes={self.num_classes}: "
                 f"use vocab_size={self.vocab_size + missing} or more, or fewer classes."
+            )
+        name = "seq_len" if self.min_seq_len is None else "min_seq_len"
+        if (shortest := getattr(self, name)) < self.decoys + 3:
+            raise ValueError(
+                f"{name}={shortest} leaves no room for a marker and decoys={self.decoys} between the first token and "
+                f"the last: use {self.decoys + 3} or more."
             )
         check_noise(self.label_noise, self.num_classes)
         return self
@@ -44,47 +72,105 @@ class Classification(TokenSource):
     @property
     def marker_ids(self) -> Ranks:
         """Each class's marker."""
-        return self.vocabulary.ids[_marker_ranks(self.num_classes)]
+        return self.vocabulary.ids[_FIRST_MARKER::_MARKER_SPACING][: self.num_classes].copy()
 
     def columns(self) -> dict[str, Column]:
         return {
-            "input_ids": Column("int32", "Token ids, with one marker that is neither first nor last.", per_token=True),
-            "attention_mask": Column("int8", "All ones.", per_token=True),
-            "labels": Column("int64", "The class.", class_names=tuple(map(str, range(self.num_classes)))),
-            **self._entropy_columns(),
+            "input_ids": Column("int32", "Token ids. No marker is first or last.", per_token=True),
+            "attention_mask": Column("int8", "1 on tokens, 0 on padding.", per_token=True),
+            "labels": Column("int64", "The class.", class_names=_class_names(self.num_classes)),
+            **self._optional_columns(),
         }
 
     def metrics(self) -> dict[str, float]:
-        shares = _background(self._law_key, self.num_classes).probabilities * (1 - 1 / self.seq_len)
-        shares[_marker_ranks(self.num_classes)] = 1 / (self.seq_len * self.num_classes)
-        return {
-            "unigram_entropy_bits": entropy_bits(shares),
-            **label_metrics(self.label_noise, self.num_classes),
-        }
+        marker_share = (self.decoys + 1) / ((self._lengths.shortest + self.seq_len) / 2)
+        shares = _background(self._frequencies, self.num_classes).probabilities * (1 - marker_share)
+        shares[np.array(_marker_ranks(self.num_classes))] = marker_share / self.num_classes
+        return {"unigram_entropy_bits": entropy_bits(shares), **label_metrics(self.label_noise, self.num_classes)}
 
-    def _block(self, split: str, rows: Indices) -> Rows:
-        words = self._stream(split, "tokens").words(rows, self.seq_len)
-        ids = self.vocabulary.ids_of(_background(self._law_key, self.num_classes).draw(words))
-        classes = balanced(self._stream(split, "classes"), rows, self.num_classes)
-        places = 1 + integers(self._stream(split, "places").words(rows)[:, 0], self.seq_len - 2)
-        ids[np.arange(len(rows)), places] = self.marker_ids[classes]
-        block: Rows = {
-            "input_ids": ids,
-            "attention_mask": np.broadcast_to(np.int8(1), ids.shape),
-            "labels": with_noise(classes, self._stream(split, "noise"), rows, self.label_noise, self.num_classes),
-        }
-        if self.entropy_column:
-            block["entropy"] = row_entropy_bits(ids)
-        return block
+    def classify(self, rows: Mapping[str, Any]) -> Indices:
+        """The best possible answers: each row's class before label noise, or -1 if this source cannot draw the row."""
+        ids, mask, _ = Batch.of(rows, None, None)
+        real, ranks = real_tokens(ids, mask), self.vocabulary.ranks_of(ids)
+        classes, offsets = np.divmod(ranks - _FIRST_MARKER, _MARKER_SPACING)
+        is_marker = real & (offsets == 0) & (classes >= 0) & (classes < self.num_classes)
+        seen = is_marker.cumsum(axis=-1)
+        possible = (is_marker.sum(axis=-1) == self.decoys + 1) & ~(real & (ranks < 0)).any(axis=-1)
+        return np.where(possible, (classes * (is_marker & (seen == self.decoys + 1))).sum(axis=-1), -1)
+
+    @property
+    def _lengths(self) -> Lengths:
+        return Lengths(self.min_seq_len or self.seq_len, self.seq_len)
+
+    def _sampler(self) -> Sampler:
+        background = _background(self._frequencies, self.num_classes)
+        return _Marked(background, self._lengths, self._layout, self.num_classes, self.decoys, self.label_noise)
 
 
-def _marker_ranks(classes: int) -> Indices:
-    """Ranks 10, 15, 20, ... when counted from 1."""
-    return 9 + 5 * np.arange(classes)
+@dataclass(frozen=True)
+class _Marked:
+    background: Categorical
+    lengths: Lengths
+    layout: Layout
+    num_classes: int
+    decoys: int
+    noise: float
+
+    def __call__(self, streams: Streams, rows: Indices, out: Rows) -> None:
+        documents = self.lengths.draw(streams, rows)
+        self.layout.write_shape(documents, out)
+        classes = balanced(streams["classes"], rows, self.num_classes)
+        if "labels" in out:
+            out["labels"][:] = with_noise(classes, streams["noise"], rows, self.noise, self.num_classes)
+        if out.keys() - SHAPE_COLUMNS - {"labels"}:
+            ranks = self.background.draw(streams["tokens"], rows, documents.width)
+            places = read_bits(streams["places"], rows, self.decoys + 1)
+            others = read_bits(streams["decoys"], rows, self.decoys)
+            _mark(documents.bounds, documents.lengths, places, others, classes, self.num_classes, ranks)
+            self.layout.write_tokens(documents, ranks, out)
+
+
+@kernel
+def _mark(
+    bounds: Indices, lengths: Indices, places: Bits, others: Bits, classes: Indices, count: int, ranks: Ranks
+) -> None:
+    """Markers go to distinct places, by Floyd's method. Decoys use up the other classes before one comes again."""
+    decoys = others.shape[1]
+    chosen, swaps = np.empty(decoys + 1, np.int64), np.empty(decoys, np.int64)
+    pool = np.empty(count - 1 if decoys else 0, np.int64)
+    for k in range(len(pool)):
+        pool[k] = k + 1
+    for row, length in enumerate(lengths):
+        first, last = bounds[row] + 1, 0
+        for k in range(decoys + 1):
+            choices = length - 2 - decoys + k
+            place = first + int(uniform(places[row, k]) * choices)
+            chosen[k] = place if ranks[place] >= 0 else first + choices - 1
+            ranks[chosen[k]] = -1
+            last = k if chosen[k] > chosen[last] else last
+        ranks[chosen[last]] = _FIRST_MARKER + _MARKER_SPACING * classes[row]
+        chosen[last] = chosen[decoys]
+
+        for k in range(decoys):
+            used = k % len(pool)
+            swaps[k] = used + int(uniform(others[row, k]) * (len(pool) - used))
+            pool[used], pool[swaps[k]] = pool[swaps[k]], pool[used]
+            ranks[chosen[k]] = _FIRST_MARKER + _MARKER_SPACING * ((classes[row] + pool[used]) % count)
+        for k in range(decoys):  # The next row must find the pool as this one did.
+            pool[k % len(pool)], pool[swaps[k]] = k % len(pool) + 1, swaps[k] + 1
+
+
+def _marker_ranks(classes: int) -> range:
+    return range(_FIRST_MARKER, _FIRST_MARKER + _MARKER_SPACING * classes, _MARKER_SPACING)
 
 
 @lru_cache(maxsize=4)
-def _background(law_key: tuple[int, float, float], classes: int) -> Categorical:
-    weights = zipf_weights(*law_key)
-    weights[_marker_ranks(classes)] = 0
+def _class_names(classes: int) -> tuple[str, ...]:
+    return tuple(map(str, range(classes)))
+
+
+@lru_cache(maxsize=4)
+def _background(frequencies: Frequencies, classes: int) -> Categorical:
+    weights = frequencies.weights()
+    weights[np.array(_marker_ranks(classes))] = 0
     return Categorical(weights)

@@ -6,7 +6,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from synthetic_zipf.sampling.draws import Indices, Stream, chance, integers
+from synthetic_zipf.sampling.draws import Indices, Stream, chance, integers, read_bits
 from synthetic_zipf.sampling.information import NATS_PER_BIT, entropy_nats
 
 LabelNoise = Annotated[
@@ -27,9 +27,9 @@ def with_noise(labels: Indices, stream: Stream, rows: Indices, noise: float, cla
     """`labels`, each replaced with probability `noise` by one of the other classes."""
     if noise == 0:
         return labels
-    words = stream.words(rows, 2)
-    others = (labels + 1 + integers(words[:, 1], classes - 1)) % classes
-    return np.where(chance(words[:, 0], noise), others, labels)
+    bits = read_bits(stream, rows, 2)
+    others = (labels + 1 + integers(bits[:, 1], classes - 1)) % classes
+    return np.where(chance(bits[:, 0], noise), others, labels)
 
 
 def label_metrics(noise: float, classes: int) -> dict[str, float]:

@@ -2,62 +2,62 @@
 
 import math
 from abc import abstractmethod
+from functools import lru_cache, partial
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from synthetic_zipf.foundations.user_arrays import IGNORE_INDEX, integer_array
-from synthetic_zipf.sampling.draws import Categorical, Floats, Indices, Ranks, integers
+from synthetic_zipf.parameters.numbers import check_whole
+from synthetic_zipf.sampling.draws import Categorical, Floats, Indices, Streams
 from synthetic_zipf.sampling.information import NATS_PER_BIT, entropy_bits
-from synthetic_zipf.sources.base import Column, Rows
-from synthetic_zipf.sources.boundaries import continues_document, real_tokens
-from synthetic_zipf.sources.tokens import MAX_SEQ_LEN, TokenSource, row_entropy_bits, zipf_law
+from synthetic_zipf.sources.base import MAX_SPLIT_TOKENS, Column
+from synthetic_zipf.sources.documents import Endings, Lengths, endings
+from synthetic_zipf.sources.law import Law
+from synthetic_zipf.sources.layout import SHAPE_COLUMNS, Layout
+from synthetic_zipf.sources.reader import Rows, Sampler
+from synthetic_zipf.sources.scoring import Batch, Scoring
+from synthetic_zipf.sources.tokens import TokenId, TokenSource
+from synthetic_zipf.sources.vocabulary import zipf_law
 
 
 class LanguageSource(TokenSource):
-    """A first-order process over ranks whose marginal is the Zipf law at every position."""
+    """Documents from a law that both draws and scores them."""
 
     task = "text-generation"
 
-    min_seq_len: int | None = Field(
-        default=None,
-        ge=1,
-        le=MAX_SEQ_LEN,
-        description="Makes document lengths uniform from this to `seq_len`, padded on the right.",
-    )
     packed: bool = Field(
         default=False, description="Fills each row with documents in place of padding; needs `min_seq_len`."
     )
+    eos_token_id: TokenId | None = Field(
+        default=None, description="Ends each whole document, counts in its length, and is otherwise never drawn."
+    )
 
     @model_validator(mode="after")
-    def _check_lengths(self) -> Self:
+    def _check_documents(self) -> Self:
         if self.min_seq_len is None and self.packed:
             raise ValueError("packed=True needs documents of varying length: set min_seq_len too.")
-        if self.min_seq_len is not None and self.min_seq_len > self.seq_len:
-            raise ValueError(f"min_seq_len={self.min_seq_len} is above seq_len={self.seq_len}: use at most that.")
+        if self.eos_token_id is not None and self.seq_len == 1:
+            raise ValueError("seq_len=1 leaves room for nothing but eos_token_id: use 2 or more.")
         return self
 
+    @property
     @abstractmethod
-    def _ranks(self, split: str, rows: Indices, starts: Indices) -> Ranks:
-        """Draws full rows of ranks. Documents begin at the flat positions `starts`."""
+    def _law(self) -> Law: ...
 
     @abstractmethod
-    def _transition(self, previous: Ranks, following: Ranks) -> Floats:
-        """P(following | previous), elementwise."""
+    def advance(self, laws: Floats) -> Floats: ...
 
-    @abstractmethod
-    def _entropy_rate_nats(self) -> float: ...
-
-    @abstractmethod
-    def advance(self, laws: Floats) -> Floats:
-        """Takes laws over `vocabulary.ids`, one per row, to the laws of the token that follows."""
+    @property
+    def is_first_order(self) -> bool:
+        """Whether the previous token says all that the tokens before it do about the next."""
+        return True
 
     @property
     def marginal(self) -> Categorical:
-        """The law of any one token, over `vocabulary.ids`."""
-        return zipf_law(*self._law_key)
+        """The law of any one token but the end of a document, over `vocabulary.ids`."""
+        return zipf_law(self._frequencies)
 
     def columns(self) -> dict[str, Column]:
         layout = (
@@ -70,87 +70,85 @@ class LanguageSource(TokenSource):
             "input_ids": Column("int32", "Token ids.", per_token=True),
             **layout,
             "labels": Column("int32", f"Equal to `input_ids`, not shifted; -100 on {ignored}.", per_token=True),
-            **self._entropy_columns(),
+            **self._optional_columns(),
         }
 
     def metrics(self) -> dict[str, float]:
-        rate_nats = self._entropy_rate_nats()
+        ending, (floor_nats, _) = self._endings, self._floor_nats
+        shares = np.append(self.marginal.probabilities * (1 - ending.share), ending.share)
         return {
-            "unigram_entropy_bits": entropy_bits(self.marginal.probabilities),
-            "entropy_rate_bits": rate_nats / NATS_PER_BIT,
-            "loss_floor_nats": rate_nats,
-            "perplexity_floor": math.exp(rate_nats),
+            "unigram_entropy_bits": entropy_bits(shares),
+            "entropy_rate_bits": floor_nats / NATS_PER_BIT,
+            "loss_floor_nats": floor_nats,
+            "perplexity_floor": math.exp(floor_nats),
         }
 
+    def log_prob(self, input_ids: Any, attention_mask: Any = None, position_ids: Any = None) -> Floats:
+        """Each token's log-probability in nats, given those of its document before it along the last axis.
+
+        `input_ids` may be a whole batch, as a dict. A document's first token is scored by the marginal, padding and
+        -100 score 0, and an id that is never drawn scores -inf. Packed rows need `position_ids`, or an `eos_token_id`.
+
+        >>> source = sz.Markov(vocab_size=64, coupling=0.9, seq_len=32, min_seq_len=4)
+        >>> source.log_prob(source.rows("test", range(8))).shape
+        (8, 32)
+        """
+        scoring = Scoring(self._law, self._lengths, self.vocabulary, self.pad_token_id, self.eos_token_id)
+        return scoring.log_prob(Batch.of(input_ids, attention_mask, position_ids))
+
     def unigram_log_prob(self, input_ids: Any) -> Floats:
-        """Each id's log-probability under the Zipf law alone: the best that a model can do without context."""
-        ranks = self.vocabulary.ranks_of(integer_array(input_ids, "input_ids"))
-        with np.errstate(divide="ignore"):
-            return np.log(self.marginal.probabilities[ranks] * (ranks >= 0))
+        """Each id's log-probability from its frequency alone: the best that a model can do without context."""
+        ids = integer_array(input_ids, "input_ids")
+        ranks, eos_share = self.vocabulary.ranks_of(ids), self._endings.share
+        scores = np.where(ranks < 0, -np.inf, self.marginal.log_probabilities[ranks] + math.log1p(-eos_share))
+        return scores if self.eos_token_id is None else np.where(ids == self.eos_token_id, math.log(eos_share), scores)
 
     def held_out(self, count: int) -> Rows:
         """`count` rows of this distribution, from random streams that no split uses."""
-        return self._assemble("held-out", range(count), {name: c.dtype for name, c in self.columns().items()})
+        count = check_whole("count", count, 0, MAX_SPLIT_TOKENS // self.seq_len)
+        return self.reader().read(Streams(self.seed, "held-out"), range(count))
 
-    def log_prob(self, input_ids: Any, attention_mask: Any = None, position_ids: Any = None) -> Floats:
-        """Each token's log-probability in nats, given those before it along the last axis.
+    @property
+    def _eos(self) -> int | None:
+        return self.eos_token_id
 
-        A document's first token is scored by the marginal, padding scores 0, and an id that is never drawn scores -inf.
-        """
-        ids = integer_array(input_ids, "input_ids")
-        if ids.ndim == 0:
-            raise ValueError("input_ids must be a sequence of token ids, or a batch of such sequences.")
-        real = real_tokens(ids, _matching(attention_mask, "attention_mask", ids))
-        ranks = self.vocabulary.ranks_of(ids)
-        has_context = continues_document(real & (ranks >= 0), _matching(position_ids, "position_ids", ids))
+    @property
+    def _lengths(self) -> Lengths:
+        return Lengths(self.min_seq_len or self.seq_len, self.seq_len, self.packed)
 
-        given_previous = self._transition(np.roll(ranks, 1, axis=-1), ranks)
-        probabilities = np.where(has_context, given_previous, self.marginal.probabilities[ranks])
-        with np.errstate(divide="ignore"):
-            scores: Floats = np.where(real, np.log(probabilities * (ranks >= 0)), 0.0)
-        return scores
+    @property
+    def _endings(self) -> Endings:
+        return Endings(0.0, 0.0, 0.0) if self.eos_token_id is None else endings(self._lengths)
 
-    def _block(self, split: str, rows: Indices) -> Rows:
-        starts = self._packed_starts(split, rows) if self.packed else np.arange(len(rows)) * self.seq_len
-        ids = self.vocabulary.ids_of(self._ranks(split, rows, starts))
-        mask = None
-        block: Rows
-        if self.packed:
-            positions = (np.arange(ids.size) - np.repeat(starts, np.diff(starts, append=ids.size))).reshape(ids.shape)
-            labels = np.where(positions == 0, IGNORE_INDEX, ids)
-            labels[:, 0] = ids[:, 0]
-            block = {"input_ids": ids, "position_ids": positions, "labels": labels}
-        elif self.min_seq_len is None:
-            block = {"input_ids": ids, "attention_mask": np.broadcast_to(np.int8(1), ids.shape), "labels": ids}
-        else:
-            mask = np.arange(self.seq_len) < self._lengths(split, rows, document=0)[:, None]
-            padded, labels = np.where(mask, ids, self.pad_token_id), np.where(mask, ids, IGNORE_INDEX)
-            block = {"input_ids": padded, "attention_mask": mask, "labels": labels}
-        if self.entropy_column:
-            block["entropy"] = row_entropy_bits(ids, mask)
-        return block
+    @property
+    def _floor_nats(self) -> tuple[float, float]:
+        """The mean loss on every token but a document's first, and its standard error."""
+        ending = self._endings
+        rate, stderr = _entropy_rate_nats(self._law, self._lengths, self.eos_token_id is not None)
+        return ending.entropy_nats + (1 - ending.scored_share) * rate, (1 - ending.scored_share) * stderr
 
-    def _lengths(self, split: str, rows: Indices, document: int) -> Indices:
-        shortest = self.min_seq_len or self.seq_len
-        words = self._stream(split, f"lengths/{document}").words(rows)[:, 0]
-        return shortest + integers(words, self.seq_len - shortest + 1)
-
-    def _packed_starts(self, split: str, rows: Indices) -> Indices:
-        """The flat positions at which documents begin. A row holds fewer than three on average."""
-        row_starts = np.arange(len(rows)) * self.seq_len
-        filled = np.zeros(len(rows), np.int64)
-        starts: list[Indices] = []
-        while (has_room := filled < self.seq_len).any():
-            starts.append((row_starts + filled)[has_room])
-            filled += self._lengths(split, rows, document=len(starts) - 1)
-        return np.sort(np.concatenate(starts))
+    def _sampler(self) -> Sampler:
+        return partial(_fill, self._law, self._lengths, self._layout)
 
 
-def _matching(values: Any, name: str, ids: NDArray[Any]) -> NDArray[Any]:
-    """`values` as an array in the shape of `ids`; all ones where it is None."""
-    if values is None:
-        return np.ones(ids.shape, np.int8)
-    array = integer_array(values, name)
-    if array.shape != ids.shape:
-        raise ValueError(f"{name} has shape {array.shape}, but input_ids has shape {ids.shape}.")
-    return array
+def _fill(law: Law, lengths: Lengths, layout: Layout, streams: Streams, rows: Indices, out: Rows) -> None:
+    documents = lengths.draw(streams, rows)
+    layout.write_shape(documents, out)
+    if SHAPE_COLUMNS.issuperset(out):
+        return
+    ranks = law.draw(streams, documents)
+    layout.write_tokens(documents, ranks, out)
+    if "labels" in out:
+        layout.write_ids(documents, ranks, IGNORE_INDEX, out["labels"])
+        if lengths.packed:
+            out["labels"].put(documents.bounds[documents.bounds % documents.width != 0], IGNORE_INDEX)
+
+
+@lru_cache(maxsize=4)
+def _entropy_rate_nats(law: Law, lengths: Lengths, has_eos: bool) -> tuple[float, float]:
+    def weights() -> Floats:
+        tokens = lengths.tokens_at()
+        tokens[0] = 0
+        return tokens * (1 - lengths.end_chances(np.arange(len(tokens)))) if has_eos else tokens
+
+    return law.entropy_rate_nats(weights)

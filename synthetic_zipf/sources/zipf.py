@@ -1,29 +1,47 @@
 """The zipf config."""
 
-import numpy as np
+from collections.abc import Callable
+from dataclasses import dataclass
 
-from synthetic_zipf.sampling.draws import Floats, Indices, Ranks
+from synthetic_zipf.sampling.draws import Categorical, Floats, Ranks, Streams
 from synthetic_zipf.sampling.information import entropy_nats
+from synthetic_zipf.sources.documents import Documents
 from synthetic_zipf.sources.language import LanguageSource
+from synthetic_zipf.sources.law import Law, Scorer
 
 
 class Zipf(LanguageSource):
     """Independent tokens: rank k has probability proportional to `(k + zipf_offset) ** -zipf_param`.
 
     At fixed length, `train` equals `numpy.random.default_rng(seed).choice(...)` token for token.
+
+    >>> sz.Zipf(seq_len=6).rows("train", [0])["input_ids"].tolist()
+    [[527, 13, 1946, 190, 1, 19134]]
     """
 
     config_name = "zipf"
     summary = "Independent tokens whose frequencies follow a Zipf law. Context tells a model nothing."
 
     def advance(self, laws: Floats) -> Floats:
-        return np.broadcast_to(self.marginal.probabilities, laws.shape)
+        return 0 * laws + self.marginal.probabilities
 
-    def _ranks(self, split: str, rows: Indices, starts: Indices) -> Ranks:
-        return self.marginal.draw(self._stream(split, "tokens").words(rows, self.seq_len))
+    @property
+    def _law(self) -> Law:
+        return _Independent(self.marginal)
 
-    def _transition(self, previous: Ranks, following: Ranks) -> Floats:
-        return self.marginal.probabilities[following]
 
-    def _entropy_rate_nats(self) -> float:
-        return entropy_nats(self.marginal.probabilities)
+@dataclass(frozen=True)
+class _Independent(Law):
+    marginal: Categorical
+
+    def draw(self, streams: Streams, documents: Documents) -> Ranks:
+        return self.marginal.draw(streams["tokens"], documents.rows, documents.width)
+
+    def scorer(self) -> Scorer:
+        def score(ranks: Ranks, positions: Ranks, scores: Floats) -> None:
+            self.marginal.log_probabilities.take(ranks, out=scores, mode="wrap")  # The default mode copies `out`.
+
+        return score
+
+    def entropy_rate_nats(self, weights: Callable[[], Floats]) -> tuple[float, float]:
+        return entropy_nats(self.marginal.probabilities), 0.0

@@ -178,8 +178,8 @@ class Counting(Source):
     def metrics(self):
         return {"entropy_rate_bits": 0.0}
 
-    def _block(self, split, rows):
-        return {"input_ids": np.stack([rows, rows + self.step], axis=1)}
+    def _sampler(self):
+        return lambda streams, rows, out: np.add(rows[:, None], [0, self.step], out=out["input_ids"])
 """
 
 

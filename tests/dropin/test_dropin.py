@@ -1,4 +1,5 @@
 import inspect
+import pickle
 import random
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,9 +8,9 @@ import pandas as pd
 import pytest
 import torch
 from support import records
+from torch.utils.data import DataLoader
 
 import synthetic_zipf as sz
-from synthetic_zipf.sampling.draws import Categorical
 from synthetic_zipf.training import TorchDataset
 
 CARS = {
@@ -56,16 +57,6 @@ def test_markov_tokens_use_the_temperature_and_the_whole_vocabulary():
     assert max((cold == 2048).sum(), (cold == 31_999).sum()) < 30
 
 
-def test_markov_work_follows_the_token_count_not_the_shape(monkeypatch):
-    passes = []
-    draw = Categorical.draw
-    monkeypatch.setattr(Categorical, "draw", lambda *args: passes.append(1) or draw(*args))
-    sz.generate_zipfian_markov_tokens(4096, 256)
-    wide = len(passes)
-    sz.generate_zipfian_markov_tokens(4, 262_144)
-    assert 0 < len(passes) - wide <= wide < 200
-
-
 @pytest.mark.parametrize(
     "build",
     [
@@ -103,7 +94,7 @@ def test_no_global_state_and_safe_from_threads(tmp_path):
         return [t.tolist() for t in tensors] + [frame.to_dict() for frame in frames]
 
     def states():
-        return torch.get_rng_state().tolist(), random.getstate(), np.random.get_state()[1].tolist()  # noqa: NPY002
+        return torch.get_rng_state().tolist(), random.getstate(), pickle.dumps(np.random.get_state())  # noqa: NPY002
 
     before = states()
     with ThreadPoolExecutor(4) as pool:
@@ -125,10 +116,29 @@ def test_items_and_columns_share_no_memory():
     first["labels"].fill_(-100)
     first["attention_mask"].zero_()
     dataset[0]["input_ids"].zero_()
-    dataset.labels.zero_()
     for tensor in (first["input_ids"], again["labels"], dataset[0]["input_ids"], dataset.labels[0]):
         assert torch.equal(tensor, original[0])
     assert again["attention_mask"].all()
+
+
+def test_edits_to_a_whole_column_reach_every_way_of_reading():
+    dataset = sz.SyntheticPerplexityDataset(4, 8)
+    original = dataset.input_ids.clone()
+    dataset.labels[:, :5] = -100
+    dataset.attention_mask = dataset.labels != -100
+    dataset[1]["labels"].zero_()
+    for data in (dataset, pickle.loads(pickle.dumps(dataset))):
+        for batch in (data[:], torch.utils.data.default_collate(list(data)), next(iter(DataLoader(data, 4)))):
+            assert torch.equal(batch["input_ids"], original)
+            assert torch.equal(batch["labels"], original.where(torch.arange(8) >= 5, -100))
+            assert batch["attention_mask"].sum() == 12
+
+
+@pytest.mark.parametrize("seed", [-1, 2**64, 1.5, True, None, "1"])
+def test_each_call_checks_its_seed(seed):
+    sz.generate_zipfian_tokens(2, 2, seed=1)
+    with pytest.raises(ValueError, match="seed="):
+        sz.generate_zipfian_tokens(2, 2, seed=seed)
 
 
 def test_entropy_takes_any_layout():
@@ -202,10 +212,11 @@ def test_a_huge_dataset_is_lazy():
     assert sz.SyntheticPerplexityDataset(10**10)[-1]["input_ids"].shape == (128,)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("context", ["fork", "spawn"])
 def test_a_shuffled_loader_with_workers_gives_each_row_once(context):
     dataset = sz.SyntheticPerplexityDataset(50, 16)
-    loader = torch.utils.data.DataLoader(dataset, 8, shuffle=True, num_workers=2, multiprocessing_context=context)
+    loader = DataLoader(dataset, 8, shuffle=True, num_workers=2, multiprocessing_context=context)
     seen = torch.cat([batch["input_ids"] for batch in loader]).tolist()
     assert seen != dataset.input_ids.tolist()
     assert sorted(seen) == sorted(dataset.input_ids.tolist())

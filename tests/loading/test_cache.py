@@ -18,6 +18,7 @@ SMALL = sz.Markov(num_samples=50, num_eval_samples=5, seq_len=8)
 
 
 OTHER_VALUES = {"min_seq_len": 5, "excluded_token_ids": [3], "domains": "tech", "vocab_size": 999}
+OTHER_VALUES |= {"curve": [(1, 1), (9, 0.1)], "eos_token_id": 7}
 
 
 @pytest.mark.parametrize("config", SOURCES)

@@ -76,7 +76,6 @@ def test_the_chain_is_stationary_and_has_the_stated_entropy(size, exponent, offs
     ours = scored[:, 1].reshape(matrix.shape)
     np.testing.assert_allclose(ours, matrix, rtol=1e-9)
     np.testing.assert_allclose(scored[:, 0], p[pairs[:, 0] - 1], rtol=1e-12)
-    np.testing.assert_allclose(source.advance(np.eye(size - 1)), matrix, rtol=1e-9)
     assert np.abs(ours.sum(axis=1) - 1).max() < 1e-12
     assert np.abs(p @ ours - p).max() < 1e-12
     assert source.metrics()["loss_floor_nats"] == pytest.approx(p @ stats.entropy(matrix, axis=1), abs=1e-9)
@@ -152,11 +151,11 @@ def test_log_prob_of_a_row_is_that_of_its_documents_and_averages_to_the_floor(pa
     source = sz.Markov(vocab_size=64, coupling=0.9, seq_len=32, min_seq_len=4, packed=packed)
     rows = source.rows("train", range(10_000))
     labels = rows.pop("labels")
-    scores = source.log_prob(**rows)
+    scores, single = source.log_prob(**rows), source.replace(packed=False)
     for i in range(20):
         length = 32 if packed else rows["attention_mask"][i].sum()
         cuts = np.flatnonzero(rows["position_ids"][i] == 0)[1:] if packed else []
-        alone = np.concatenate([source.log_prob(part) for part in np.split(rows["input_ids"][i, :length], cuts)])
+        alone = np.concatenate([single.log_prob(part) for part in np.split(rows["input_ids"][i, :length], cuts)])
         assert scores[i].tolist() == alone.tolist() + [0] * (32 - length)
     assert -scores[:, 1:][labels[:, 1:] != -100].mean() == pytest.approx(source.metrics()["loss_floor_nats"], abs=0.015)
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from support import P_FLOOR, VARIANTS, independence, records
 
 import synthetic_zipf as sz
-from synthetic_zipf.sources import base
+from synthetic_zipf.sources import SOURCES, reader
 
 # As release 0.1.0 computed them. Caches, export folders and Hub repos are named after these.
 FINGERPRINTS = {
@@ -29,6 +29,7 @@ FINGERPRINTS = {
 DIGESTS = {
     "zipf": "58b22395b2cecfd4",
     "markov": "81ad85b00501bef0",
+    "recall": "cf3632a18f73bd5b",
     "classification": "2361ee5f56ef6262",
     "domain-text": "5be11a909dfb9b86",
     "padded": "2d8d322e465d732c",
@@ -62,7 +63,7 @@ def test_a_subclass_cannot_pass_for_its_parent():
 
 
 def test_rows_are_pinned():
-    assert base.Source.data_version == 1
+    assert {config.data_version for config in SOURCES.values()} == {1}
     assert {name: digest(source) for name, source in VARIANTS.items()} == DIGESTS
 
 
@@ -87,9 +88,9 @@ def test_more_rows_only_append(source):
 
 def test_blocks_and_threads_do_not_change_rows(source, monkeypatch):
     expected = records(source)
-    monkeypatch.setattr(base, "_BLOCK_TOKENS", 100)
-    monkeypatch.setattr(base, "_THREADS_FROM_TOKENS", 1)
-    monkeypatch.setattr(base, "thread_count", lambda: 3)
+    monkeypatch.setattr(reader, "BLOCK_TOKENS", 100)
+    monkeypatch.setattr(reader, "THREADS_FROM_TOKENS", 1)
+    monkeypatch.setattr(reader, "thread_count", lambda: 3)
     assert records(source) == expected
 
 

@@ -6,9 +6,11 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from synthetic_zipf.sampling.draws import Indices, balanced, chance
-from synthetic_zipf.sources.base import Column, Rows, Source
+from synthetic_zipf.sampling.draws import Indices, Streams, chance, read_bits
+from synthetic_zipf.sampling.permutations import balanced
+from synthetic_zipf.sources.base import Column, Source
 from synthetic_zipf.sources.labels import LabelNoise, check_noise, label_metrics, with_noise
+from synthetic_zipf.sources.reader import Rows, Sampler
 from synthetic_zipf.sources.reviews.domains import Domains, built_in_domains
 from synthetic_zipf.sources.reviews.writer import Writer
 
@@ -53,12 +55,16 @@ class DomainText(Source):
     def metrics(self) -> dict[str, float]:
         return label_metrics(self.label_noise, classes=2)
 
-    def _block(self, split: str, rows: Indices) -> Rows:
-        domain, sentiment = np.divmod(balanced(self._stream(split, "classes"), rows, 2 * len(self.domains)), 2)
-        is_hard = chance(self._stream(split, "difficulty").words(rows)[:, 0], self.difficulty)
-        words = self._stream(split, "words").words(rows, Writer.WORDS_PER_ROW)
-        return {
-            "text": _writer(self.domains).write(split, domain, sentiment, is_hard, words),
-            "label": with_noise(sentiment, self._stream(split, "noise"), rows, self.label_noise, classes=2),
-            "domain": np.array([d.name for d in self.domains], object)[domain],
-        }
+    def _sampler(self) -> Sampler:
+        return self._fill
+
+    def _fill(self, streams: Streams, rows: Indices, out: Rows) -> None:
+        domain, sentiment = np.divmod(balanced(streams["classes"], rows, 2 * len(self.domains)), 2)
+        if "text" in out:
+            is_hard = chance(read_bits(streams["difficulty"], rows)[:, 0], self.difficulty)
+            bits = read_bits(streams["words"], rows, Writer.DRAWS_PER_ROW)
+            out["text"][:] = _writer(self.domains).write(streams.split, domain, sentiment, is_hard, bits)
+        if "label" in out:
+            out["label"][:] = with_noise(sentiment, streams["noise"], rows, self.label_noise, classes=2)
+        if "domain" in out:
+            out["domain"][:] = np.array([d.name for d in self.domains], object)[domain]

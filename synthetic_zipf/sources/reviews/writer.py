@@ -1,4 +1,4 @@
-"""Turns random words into reviews, a block at a time.
+"""Turns random bits into reviews, a block at a time.
 
 A text's split follows from its checksum: the sum of the hashes of its alphanumeric runs, modulo 10. That is a function
 of the text alone, yet it adds up over the frame and the words put into it. So the words are drawn freely, and then the
@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from synthetic_zipf.sampling.draws import Categorical, Indices, Words, integers, zipf_weights
+from synthetic_zipf.sampling.draws import Bits, Categorical, Indices, integers, zipf_weights
 from synthetic_zipf.sources.reviews.domains import Domain
 from synthetic_zipf.sources.reviews.frames import frame_groups
 
@@ -56,10 +56,10 @@ class _Frames:
             counts = np.array([len(choice) for choice in choices])
             self._eligible[split] = np.concatenate(choices), counts.cumsum() - counts, counts
 
-    def draw(self, split: str, group: Indices, words_checksum: Indices, words: Words) -> Indices:
+    def draw(self, split: str, group: Indices, words_checksum: Indices, bits: Bits) -> Indices:
         frames, starts, counts = self._eligible[split]
         case = group * _MODULUS + words_checksum % _MODULUS
-        drawn: Indices = frames[starts[case] + integers(words, counts[case])]
+        drawn: Indices = frames[starts[case] + integers(bits, counts[case])]
         return drawn
 
 
@@ -74,16 +74,16 @@ class _WordList:
         self._first = Categorical(zipf_weights(size, _WORD_EXPONENT))
         self._second = Categorical(zipf_weights(size - 1, _WORD_EXPONENT))
 
-    def two(self, first_words: Words, second_words: Words) -> NDArray[np.int32]:
+    def two(self, first_bits: Bits, second_bits: Bits) -> NDArray[np.int32]:
         """Two different entries for each row."""
-        first, second = self._first.draw(first_words), self._second.draw(second_words)
+        first, second = self._first.outcomes(first_bits), self._second.outcomes(second_bits)
         return np.stack([self._start + first, self._start + second + (second >= first)])
 
 
 class Writer:
     """Writes reviews in a fixed set of domains."""
 
-    WORDS_PER_ROW = 5
+    DRAWS_PER_ROW = 5
 
     def __init__(self, domains: tuple[Domain, ...]) -> None:
         strings: list[str] = []
@@ -102,12 +102,12 @@ class Writer:
         self._strings = pa.array(strings + _frames().strings)
 
     def write(
-        self, split: str, domain: Indices, sentiment: Indices, is_hard: NDArray[np.bool_], words: Words
+        self, split: str, domain: Indices, sentiment: Indices, is_hard: NDArray[np.bool_], bits: Bits
     ) -> NDArray[Any]:
         """One review per row, as an array of `str`."""
-        chosen = self._choose(domain, sentiment, is_hard, words)
+        chosen = self._choose(domain, sentiment, is_hard, bits)
         group = 4 * is_hard + 2 * self._is_plural.take(chosen[0]) + self._is_plural.take(chosen[1])
-        frame = _frames().draw(split, group, self._checksums.take(chosen).sum(axis=0), words[:, 4])
+        frame = _frames().draw(split, group, self._checksums.take(chosen).sum(axis=0), bits[:, 4])
 
         count = len(frame)
         parts = np.empty((count, 9), np.int32)
@@ -117,14 +117,12 @@ class Writer:
         texts: NDArray[Any] = pc.binary_join(per_row, "").to_numpy(zero_copy_only=False)
         return texts
 
-    def _choose(
-        self, domain: Indices, sentiment: Indices, is_hard: NDArray[np.bool_], words: Words
-    ) -> NDArray[np.int32]:
+    def _choose(self, domain: Indices, sentiment: Indices, is_hard: NDArray[np.bool_], bits: Bits) -> NDArray[np.int32]:
         """The four words of each row, shape (4, rows), numbered as in `Frame`."""
         chosen = np.empty((4, len(domain)), np.int32)
         for number, (nouns, negative, positive) in enumerate(self._lists):
             rows = np.flatnonzero(domain == number)
-            noun1, noun2, adj1, adj2, _ = words.take(rows, axis=0).T
+            noun1, noun2, adj1, adj2, _ = bits.take(rows, axis=0).T
             chosen[:2, rows] = nouns.two(noun1, noun2)
             # A hard row has the same law for its one adjective of each sentiment under either label.
             bad, good = negative.two(adj1, adj2), positive.two(adj2, adj1)

@@ -1,0 +1,97 @@
+"""How long documents are, where they lie in rows, and what that says about the end of each. No law knows of this."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from synthetic_zipf.sampling.compiled import kernel
+from synthetic_zipf.sampling.draws import Floats, Indices, Streams, integers, read_bits
+from synthetic_zipf.sampling.information import entropy_terms
+
+
+class Documents(NamedTuple):
+    """The documents in a block of rows that are laid end to end."""
+
+    rows: Indices
+    width: int
+    bounds: Indices
+    """Where each document begins, and last where the block ends."""
+    lengths: Indices
+    """As drawn. A document shorter than its room is padded, and a longer one is cut."""
+
+
+class Endings(NamedTuple):
+    """What a token that ends each whole document adds to a source's figures."""
+
+    share: float
+    """Of all tokens."""
+    scored_share: float
+    """Of the tokens that are not a document's first."""
+    entropy_nats: float
+    """The mean loss, on those tokens, from not knowing whether the document ends there."""
+
+
+@dataclass(frozen=True)
+class Lengths:
+    """Lengths are uniform from `shortest` to `longest`, which is the width of a row."""
+
+    shortest: int
+    longest: int
+    packed: bool = False
+
+    def draw(self, streams: Streams, rows: Indices) -> Documents:
+        width = self.longest
+        bounds = np.arange(0, len(rows) * width + 1, width)
+        lengths = self._nth(streams, rows, 0)
+        if not self.packed or self.shortest == width:
+            return Documents(rows, width, bounds, lengths)
+
+        drawn, filled = [lengths], [np.zeros_like(lengths)]
+        while (end := filled[-1] + drawn[-1]).min(initial=width) < width:  # Under three rounds a row, on average.
+            filled.append(end)
+            drawn.append(self._nth(streams, rows, len(drawn)))
+        offsets = np.array(filled).T
+        fits = offsets < width
+        starts = (bounds[:-1, None] + offsets)[fits]
+        return Documents(rows, width, np.concatenate((starts, bounds[-1:])), np.array(drawn).T[fits])
+
+    def _nth(self, streams: Streams, rows: Indices, n: int) -> Indices:
+        if self.shortest == self.longest:
+            lengths = np.empty(len(rows), np.int64)
+            lengths.fill(self.longest)
+            return lengths
+        bits = read_bits(streams[f"lengths/{n}"], rows)[:, 0]
+        return self.shortest + integers(bits, self.longest - self.shortest + 1)
+
+    def end_chances(self, positions: NDArray[Any]) -> Floats:
+        """The chance that a document which reaches each position, from 0, ends there."""
+        chances: Floats = (positions >= self.shortest - 1) / np.maximum(self.longest - positions, 1)
+        return chances
+
+    def tokens_at(self) -> Floats:
+        """How many tokens a row holds, on average, at each position of a document."""
+        choices = self.longest - self.shortest + 1
+        reaching: Floats = np.minimum(np.arange(self.longest, 0, -1) / choices, 1)
+        if not self.packed:
+            return reaching
+        begun = np.ones(self.longest)
+        _count_starts(self.shortest, choices, begun)
+        return reaching * begun[::-1]
+
+
+@kernel
+def _count_starts(shortest: int, choices: int, begun: Floats) -> None:
+    """The mean number of documents that begin at or before each place of a packed row, by the renewal equation."""
+    for place in range(shortest, len(begun)):
+        begun[place] = begun[place - 1] + begun[place - shortest] / choices
+
+
+@lru_cache(maxsize=16)
+def endings(lengths: Lengths) -> Endings:
+    tokens, chances = lengths.tokens_at(), lengths.end_chances(np.arange(lengths.longest))
+    doubt = entropy_terms(chances) + entropy_terms(1 - chances)
+    scored = tokens[1:] / tokens[1:].sum()
+    return Endings(float(tokens @ chances / tokens.sum()), float(scored @ chances[1:]), float(scored @ doubt[1:]))

@@ -1,0 +1,76 @@
+"""Writes documents of ranks into the columns that token sources share."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from synthetic_zipf.foundations.user_arrays import IGNORE_INDEX
+from synthetic_zipf.sampling.compiled import kernel
+from synthetic_zipf.sampling.draws import Floats, Indices, Ranks
+from synthetic_zipf.sampling.information import NATS_PER_BIT, entropy_terms
+from synthetic_zipf.sources.documents import Documents
+from synthetic_zipf.sources.reader import Rows
+
+SHAPE_COLUMNS = frozenset({"attention_mask", "position_ids"})
+"""The columns that follow from lengths alone."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Turns ranks into ids, ends each whole document, and pads."""
+
+    ids: Ranks
+    pad_token_id: int
+    eos_token_id: int | None
+
+    def write_shape(self, documents: Documents, out: Rows) -> None:
+        if "attention_mask" in out:
+            _write_ramps(documents.bounds, documents.lengths, 1, 0, out["attention_mask"].ravel())
+        if "position_ids" in out:
+            _write_ramps(documents.bounds, documents.lengths, 0, 1, out["position_ids"].ravel())
+
+    def write_tokens(self, documents: Documents, ranks: Ranks, out: Rows) -> None:
+        if "input_ids" in out:
+            self.write_ids(documents, ranks, self.pad_token_id, out["input_ids"])
+        if "entropy" in out:
+            ids = np.empty((len(documents.rows), documents.width), np.int32)
+            self.write_ids(documents, ranks, IGNORE_INDEX, ids)
+            out["entropy"][:] = _row_entropy_bits(ids)
+
+    def write_ids(self, documents: Documents, ranks: Ranks, padding: int, out: NDArray[Any]) -> None:
+        eos = -1 if self.eos_token_id is None else self.eos_token_id
+        _write_ids(documents.bounds, documents.lengths, ranks, self.ids, eos, padding, out.ravel())
+
+
+@kernel
+def _write_ids(bounds: Indices, lengths: Indices, ranks: Ranks, ids: Ranks, eos: int, padding: int, out: Any) -> None:
+    for document, length in enumerate(lengths):
+        start, stop = bounds[document], bounds[document + 1]
+        for t in range(np.uint64(start), np.uint64(stop)):  # Unsigned indices spare the test for a negative one.
+            out[t] = ids[np.uint32(ranks[t])]
+        for t in range(np.uint64(start + length), np.uint64(stop)):
+            out[t] = padding
+        if eos >= 0 and start + length <= stop:
+            out[start + length - 1] = eos
+
+
+@kernel
+def _write_ramps(bounds: Indices, lengths: Indices, first: int, slope: int, out: Any) -> None:
+    """`first + slope * position` on each document's tokens, and 0 on padding."""
+    for document, length in enumerate(lengths):
+        start = bounds[document]
+        for position in range(bounds[document + 1] - start):
+            out[np.uint64(start + position)] = first + slope * position if position < length else 0
+
+
+def _row_entropy_bits(ids: Ranks) -> Floats:
+    """The entropy of each row's own token counts, without padding. Sorts `ids`."""
+    ids.sort(axis=1)
+    run_starts = np.flatnonzero(np.diff(ids, axis=1, prepend=IGNORE_INDEX - 1))
+    counts = np.diff(run_starts, append=ids.size)
+    is_token = ids.reshape(-1)[run_starts] >= 0
+    row, counts = run_starts[is_token] // ids.shape[1], counts[is_token]
+    shares = counts / np.bincount(row, counts)[row]
+    return np.abs(np.bincount(row, entropy_terms(shares))) / NATS_PER_BIT

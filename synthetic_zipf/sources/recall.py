@@ -1,0 +1,89 @@
+"""The recall config."""
+
+from functools import lru_cache, partial
+from typing import Any, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from synthetic_zipf.sampling.draws import Indices, Ranks, Streams
+from synthetic_zipf.sources.copying import Copying
+from synthetic_zipf.sources.documents import Lengths
+from synthetic_zipf.sources.law import Law
+from synthetic_zipf.sources.markov import Markov
+from synthetic_zipf.sources.reader import Reader, RowNumbers, Rows, checked_rows
+
+_MAX_LAG = 2**16
+_TINY_FREQUENCIES = {"vocab_size": 32, "zipf_param": 0.5}
+_TINY = {"seq_len": 32, "coupling": 0, "repeat": 0.8, "copy_len": 1, "min_lag": 5, "max_lag": 5}
+
+_copying = lru_cache(maxsize=4)(Copying)
+
+
+class Recall(Markov):
+    """The markov chain, interrupted by copies of earlier passages of the same document.
+
+    `log_prob` is exact. The floor in `metrics()` is an estimate, and comes with its standard error.
+
+    >>> sz.Recall().metrics()["loss_floor_stderr_nats"] < 0.01
+    True
+    """
+
+    config_name = "recall"
+    summary = (
+        "A Markov chain that is interrupted by copies of earlier passages, as real text repeats its names and phrases. "
+        "Tokens follow a Zipf law at every position, and only a model that looks back can predict the copies."
+    )
+
+    repeat: float = Field(
+        default=0.2, ge=0, le=0.95, description="The long-run share of tokens that are copied; 0 gives `markov`'s rows."
+    )
+    copy_len: float = Field(default=4.0, ge=1, le=1024, description="A copy's mean length.")
+    min_lag: int = Field(default=4, ge=1, le=_MAX_LAG, description="A copy comes from at least this far back.")
+    max_lag: int = Field(default=1024, ge=1, le=_MAX_LAG, description="A copy comes from at most this far back.")
+    lag_exponent: float = Field(default=0.5, ge=0, le=4, description="Lag d has weight `d ** -lag_exponent`.")
+
+    @model_validator(mode="after")
+    def _check_lags(self) -> Self:
+        if self.min_lag > self.max_lag:
+            raise ValueError(f"min_lag={self.min_lag} is above max_lag={self.max_lag}: use at most that.")
+        return self
+
+    @classmethod
+    def tiny(cls, **changes: Any) -> Self:
+        """The source for tests: a tiny model learns it in seconds, and only with working attention and positions.
+
+        >>> sz.Recall.tiny(min_seq_len=8).vocab_size
+        32
+        """
+        replaced = {"vocab_size": changes.get("tokenizer"), "zipf_param": changes.get("curve")}
+        frequencies = {name: value for name, value in _TINY_FREQUENCIES.items() if replaced[name] is None}
+        return cls(**{**frequencies, **_TINY, **changes})
+
+    @property
+    def is_first_order(self) -> bool:
+        return self.repeat == 0
+
+    def metrics(self) -> dict[str, float]:
+        return {**super().metrics(), "loss_floor_stderr_nats": self._floor_nats[1]}
+
+    def copy_lags(self, split: str, indices: RowNumbers) -> Ranks:
+        """How far back each token of those rows was copied from, and 0 where it was not copied."""
+        sampler = partial(_fill_lags, self._copying, self._lengths, self.eos_token_id is not None)
+        reader = Reader(sampler, self.seq_len, {"lags": ((self.seq_len,), "int32")})
+        return reader.read(Streams(self.seed, split), checked_rows(indices, split, self.split_size(split)))["lags"]
+
+    @property
+    def _copying(self) -> Copying:
+        return _copying(self._chain, self.repeat, self.copy_len, self.min_lag, self.max_lag, self.lag_exponent)
+
+    @property
+    def _law(self) -> Law:
+        return self._chain if self.is_first_order else self._copying
+
+
+def _fill_lags(law: Copying, lengths: Lengths, has_eos: bool, streams: Streams, rows: Indices, out: Rows) -> None:
+    documents = lengths.draw(streams, rows)
+    lags = law.lags(streams, documents)
+    drawn_until = np.repeat(documents.bounds[:-1] + documents.lengths - has_eos, np.diff(documents.bounds))
+    out["lags"].ravel()[:] = lags * (np.arange(len(lags)) < drawn_until)

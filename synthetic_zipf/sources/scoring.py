@@ -1,0 +1,129 @@
+"""Scores any batch of ids under a source, in blocks: finds its documents, asks the law, and adds their endings."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from synthetic_zipf.foundations.threads import run_each
+from synthetic_zipf.foundations.user_arrays import IGNORE_INDEX, integer_array
+from synthetic_zipf.sampling.compiled import kernel
+from synthetic_zipf.sampling.draws import Floats, Ranks
+from synthetic_zipf.sources.boundaries import Mask, continues_document, real_tokens
+from synthetic_zipf.sources.documents import Lengths
+from synthetic_zipf.sources.law import Law
+from synthetic_zipf.sources.reader import threads_for
+from synthetic_zipf.sources.vocabulary import Vocabulary
+
+
+class Batch(NamedTuple):
+    """Arrays of one shape."""
+
+    input_ids: NDArray[Any]
+    attention_mask: NDArray[Any] | None
+    position_ids: NDArray[Any] | None
+
+    @classmethod
+    def of(cls, *given: Any) -> "Batch":
+        """Reads the three arguments of `log_prob`, the first of which may be a dict of them all."""
+        if isinstance(columns := given[0], Mapping):
+            if "input_ids" not in columns:
+                raise ValueError(f"This batch has no input_ids, only {list(columns)}.")
+            others = zip(cls._fields[1:], given[1:], strict=True)
+            given = (columns["input_ids"], *(columns.get(name) if value is None else value for name, value in others))
+        ids = integer_array(given[0], "input_ids")
+        if ids.ndim == 0:
+            raise ValueError("input_ids must be a sequence of token ids, or a batch of such sequences.")
+        mask, positions = (_matching(given[i], cls._fields[i], ids) for i in (1, 2))
+        if mask is not None and mask.size and not 0 <= mask.min() <= mask.max() <= 1:
+            raise ValueError("attention_mask must hold only 0 and 1: pass positions as position_ids=.")
+        return cls(ids, mask, positions)
+
+    def part(self, index: Any) -> "Batch":
+        return Batch._make(None if array is None else array[index] for array in self)
+
+
+def _matching(values: Any, name: str, ids: NDArray[Any]) -> NDArray[Any] | None:
+    if values is None:
+        return None
+    array = integer_array(values, name)
+    if array.shape != ids.shape:
+        raise ValueError(f"{name} has shape {array.shape}, but input_ids has shape {ids.shape}.")
+    return array
+
+
+@dataclass(frozen=True)
+class Scoring:
+    law: Law
+    lengths: Lengths
+    vocabulary: Vocabulary
+    pad_token_id: int
+    eos_token_id: int | None
+
+    def log_prob(self, batch: Batch) -> Floats:
+        scores = np.empty(batch.input_ids.shape)
+        if not scores.size:
+            return scores
+        width = batch.input_ids.shape[-1]
+        batch = Batch._make(None if array is None else array.reshape(-1, width) for array in batch)
+        out = scores.reshape(-1, width)
+        step = max(1, self.law.scored_at_once // width)
+
+        def score(first: int) -> None:
+            self._score_rows(batch.part(slice(first, first + step)), out[first : first + step])
+
+        # A row of many blocks stays on this thread, where Ctrl-C reaches it.
+        run_each(score, range(0, len(out), step), threads_for(out.size) if width <= self.law.scored_at_once else 1)
+        return scores
+
+    def _score_rows(self, batch: Batch, out: Floats) -> None:
+        """Scores rows that fit in one block, or one row of any length."""
+        batch = self._with_layout(batch)
+        scorer, step, position = self.law.scorer(), self.law.scored_at_once, 0
+        for start in range(0, out.shape[1], step):
+            before = min(start, 1)  # Whether a token goes on with a document depends on the one before it.
+            ids, mask, position_ids = batch.part(np.s_[:, start - before : start + step])
+            real, ranks = real_tokens(ids, mask), self.vocabulary.ranks_of(ids)
+            undrawn = ranks < 0
+            continues = continues_document(real, position_ids)
+            continues[:, 1:] &= ~undrawn[:, :-1]
+
+            scores = out[:, start : start + step]
+            positions = np.empty(scores.shape, np.int32)
+            position = _count_on(continues[:, before:].ravel(), position, positions.ravel())
+            scorer(np.maximum(ranks[:, before:], 0).ravel(), positions.ravel(), scores.ravel())
+            np.copyto(scores, -np.inf, where=undrawn[:, before:])
+            if self.eos_token_id is not None:
+                # A packed row's own positions also count the first tokens that its labels hide.
+                places = position_ids[:, before:] if self.lengths.packed and position_ids is not None else positions
+                ends, chances = ids[:, before:] == self.eos_token_id, self.lengths.end_chances(places.astype(np.int64))
+                scores[ends] = 0
+                with np.errstate(divide="ignore"):
+                    scores += np.log(np.where(ends, chances, 1 - chances))
+            np.copyto(scores, 0, where=~real[:, before:])
+
+    def _with_layout(self, batch: Batch) -> Batch:
+        """Masks the end-of-document ids that only pad, and refuses rows whose documents cannot be told apart."""
+        ids, mask, position_ids = batch
+        if self.lengths.packed:
+            holds_several = ids.shape[1] > self.lengths.shortest
+            if position_ids is None and holds_several and (self.eos_token_id is None or (ids == IGNORE_INDEX).any()):
+                raise ValueError(
+                    "A packed row holds several documents: pass its position_ids too, or the whole batch as a dict."
+                )
+        elif mask is None and self.pad_token_id == self.eos_token_id:
+            to_the_end = np.logical_and.accumulate(ids[:, ::-1] == self.eos_token_id, axis=1)[:, ::-1]
+            mask = np.ones(ids.shape, np.bool_)
+            mask[:, 1:] = ~to_the_end[:, :-1]
+        return Batch(ids, mask, position_ids)
+
+
+@kernel
+def _count_on(continues: Mask, position: int, positions: Ranks) -> int:
+    """Each token's position in its document, after a token at `position`. Returns the last."""
+    for t in range(len(continues)):
+        position = min(position + 1, 2**31 - 1) * continues[t]
+        positions[t] = position
+    return position
