@@ -1,31 +1,45 @@
-"""Prints the table of docs/fitting.md: each file beside uniform noise, the default Zipf law and its own fit."""
+"""Prints the table of docs/fitting.md: each corpus beside its two fits."""
 
-import sys
+import argparse
+import time
 from pathlib import Path
 
-import numpy as np
-
 import synthetic_zipf as sz
-from synthetic_zipf.fitting.result import curve, curve_distance
+from synthetic_zipf.fitting.twin import flat_figures
 
-TOKENIZER = "openai-community/gpt2"
+COLUMNS = {
+    "unigram_entropy_bits": ("Unigram bits", ".2f"),
+    "bigram_entropy_bits": ("Bits given the previous", ".2f"),
+    **{f"repeated_share_{n}": (f"Repeated {n}-grams", ".3f") for n in (1, 2, 4, 8)},
+    "taylor_exponent": ("Taylor exponent", ".3f"),
+    "distance": ("Distance", ".3f"),
+    "seconds": ("CPU seconds", ".0f"),
+}
 
 
-def row(corpus: str, kind: str, measured: dict, distance: str) -> str:
-    figures = (f"{measured[name]:.2f}" for name in ("unigram_entropy_bits", "bigram_entropy_bits"))
-    return f"| {corpus} | {kind} | {' | '.join(figures)} | {distance} |"
+def row(corpus, kind, figures, misses=()):
+    cells = (
+        f"{figures[name]:{style}}{' **miss**' * (name in misses)}" if name in figures else ""
+        for name, (_, style) in COLUMNS.items()
+    )
+    return f"| {corpus} | {kind} | {' | '.join(cells)} |"
+
+
+def rows(path, tokenizer):
+    for config in ("recall", "markov"):
+        start = time.process_time()
+        result = sz.fit(path, tokenizer, config=config)
+        ends = {"distance": result.distance, "seconds": time.process_time() - start}
+        if config == "recall":
+            yield row(f"{path.stem}, {result.real['tokens']:,} tokens", "real", flat_figures(result.real))
+        yield row("", f"`{config}`", flat_figures(result.synthetic) | ends, result.misses)
 
 
 if __name__ == "__main__":
-    print("| Corpus | Tokens from | Unigram bits | Bits given the previous token | Distance |\n|---|---|---|---|---|")
-    for path in map(Path, sys.argv[1:]):
-        result = sz.fit(path, TOKENIZER)
-        tokens, fitted = result.real["tokens"], result.source
-        print(row(f"{path.name}, {tokens:,} tokens", "the corpus", result.real, ""))
-        for kind, exponent in (("uniform noise", 0), ("default `zipf`", sz.Zipf().zipf_param)):
-            source = sz.Zipf(**sz.tokenizer_params(TOKENIZER), zipf_param=exponent, seq_len=tokens)
-            ids = source.rows("train", [0])["input_ids"][0]
-            print(row("", kind, sz.measure(ids), f"{curve_distance(curve(np.bincount(ids)), result.real_curve):.3f}"))
-        kind = f"fitted: {fitted.zipf_param:g}, {fitted.zipf_offset:g}, {fitted.coupling:g}"
-        missed = "".join(f" (**miss**: {name})" for name in result.misses)
-        print(row("", kind, result.synthetic, f"{result.distance:.3f}{missed}"))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("corpora", nargs="+", type=Path, metavar="CORPUS")
+    parser.add_argument("--tokenizer", default="openai-community/gpt2")
+    arguments = parser.parse_args()
+    print(f"| Corpus | | {' | '.join(title for title, _ in COLUMNS.values())} |\n{'|---' * (len(COLUMNS) + 2)}|")
+    for path in arguments.corpora:
+        print(*rows(path, arguments.tokenizer), sep="\n", flush=True)

@@ -5,13 +5,20 @@ import json
 from pathlib import Path
 
 from synthetic_zipf.exports.command import export_command
+from synthetic_zipf.fitting.formats import FORMATS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("files", nargs="+", metavar="FILE", help="text, JSON Lines or Parquet")
-    parser.add_argument("--tokenizer", required=True, metavar="NAME", help="a Hub name, or a local file or folder")
-    parser.add_argument("--column", default="text", help="the text column of JSON Lines or Parquet (default: text)")
-    parser.add_argument("--plot", type=Path, metavar="FILE.png", help="draw both rank-frequency curves")
+    parser.add_argument(
+        "files", nargs="+", metavar="CORPUS", help="a file, a folder or a glob; files may be compressed"
+    )
+    parser.add_argument("--tokenizer", metavar="NAME", help="a Hub name, or a local file or folder; text needs one")
+    parser.add_argument(
+        "--config", default="recall", help="recall, with a curve and repeats (the default), or markov, of three numbers"
+    )
+    parser.add_argument("--column", help="a table's column of text or token ids (default: text, or else input_ids)")
+    parser.add_argument("--format", help=f"for files whose names do not tell it: {', '.join(FORMATS)}")
+    parser.add_argument("--plot", type=Path, metavar="FILE.png", help="draw the frequencies and the repeats")
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
 
@@ -21,7 +28,9 @@ def run(arguments: argparse.Namespace) -> None:
 
     if arguments.plot:
         check_plot_path(arguments.plot)
-    result = fit(arguments.files, arguments.tokenizer, column=arguments.column)
+    result = fit(
+        arguments.files, arguments.tokenizer, config=arguments.config, column=arguments.column, format=arguments.format
+    )
     command = export_command(result.source, "data")
     if arguments.json:
         print(json.dumps({**result.to_dict(), "command": command}, indent=2))

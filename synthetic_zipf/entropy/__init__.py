@@ -1,1 +1,1 @@
-"""Measured entropy of any tokens or dataset."""
+"""Measures the entropy and the repeats of any tokens or dataset."""

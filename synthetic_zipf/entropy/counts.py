@@ -1,25 +1,32 @@
 """Counts of tokens and of pairs of tokens, in bounded memory."""
 
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from synthetic_zipf.entropy.blocks import Block
+from synthetic_zipf.foundations.user_arrays import IGNORE_INDEX
+from synthetic_zipf.sampling.compiled import kernel
 from synthetic_zipf.sampling.draws import Bits, Indices
 from synthetic_zipf.sampling.information import NATS_PER_BIT, entropy_bits, entropy_terms
 
 ID_BITS = 26
 
 _BUCKET_BITS = 6
-_PENDING_PAIRS = 1 << 23
+_PENDING_PAIRS = 1 << 22
 _SCATTER = np.uint64(0x9E3779B97F4A7C15)  # Odd, so multiplying by it is one-to-one.
 
+Counts = NDArray[np.uint32]
 
-class Block(NamedTuple):
-    """Consecutive tokens, and whether each follows the one before it within a document."""
 
-    ids: Indices
-    follows: NDArray[np.bool_]
+def covering(table: NDArray[Any], highest_id: int) -> NDArray[Any]:
+    """`table`, with rows of zeros added if it has none for `highest_id`. Pages that stay zero take no memory."""
+    if highest_id < len(table):
+        return table
+    longer = np.zeros((1 << int(highest_id).bit_length(), *table.shape[1:]), table.dtype)
+    longer[: len(table)] = table
+    return longer
 
 
 class TokenCounts:
@@ -29,9 +36,12 @@ class TokenCounts:
         self.counts: Indices = np.zeros(0, np.int64)
 
     def add(self, ids: Indices) -> None:
-        counts = np.bincount(ids, minlength=len(self.counts))
-        counts[: len(self.counts)] += self.counts
-        self.counts = counts
+        """Counts all but -100, and refuses an id that is out of range."""
+        while len(ids := ids[_count_while_inside(ids, self.counts) :]):
+            highest = ids[0] if ids[0] < 0 else ids.max()
+            if not 0 <= highest < 1 << ID_BITS:
+                raise ValueError(f"Token id {highest} is out of range: ids go from 0 to 2^{ID_BITS} - 1, or are -100.")
+            self.counts = covering(self.counts, highest)
 
 
 class PairCounts:
@@ -49,11 +59,11 @@ class PairCounts:
 
     def add(self, block: Block) -> None:
         """Counts a non-empty block, whose first token may follow the last one of the block before."""
-        previous = np.append(self._last_id, block.ids[:-1])[block.follows]
-        self._last_id = block.ids[-1]
+        previous, keys = _pairs(block.ids, block.continues, self._last_id)
+        self._last_id = int(block.ids[-1])
         self._previous.add(previous)
-        self._pending.append((previous << ID_BITS | block.ids[block.follows]).view(np.uint64) * _SCATTER)
-        self._pending_size += len(previous)
+        self._pending.append(keys)
+        self._pending_size += len(keys)
         if self._pending_size >= _PENDING_PAIRS:
             self._merge()
 
@@ -62,7 +72,7 @@ class PairCounts:
         self._merge()
         if not (pairs := self._previous.counts.sum()):
             return None
-        joint = sum(entropy_terms(counts / pairs).sum() for _, counts in self._buckets) / NATS_PER_BIT
+        joint = sum(entropy_terms(counts / pairs).sum() for _, counts in self._buckets if len(counts)) / NATS_PER_BIT
         return max(0.0, float(joint) - entropy_bits(self._previous.counts))
 
     def _merge(self) -> None:
@@ -74,9 +84,44 @@ class PairCounts:
         floors = np.arange(1, len(self._buckets), dtype=np.uint64) << np.uint64(64 - _BUCKET_BITS)
         for number, new in enumerate(np.split(pending, pending.searchsorted(floors))):
             if len(new):
-                keys, counts = self._buckets[number]
-                keys, counts = np.append(keys, new), np.append(counts, np.ones(len(new), np.uint32))
-                order = keys.argsort(kind="stable")
-                keys = keys[order]
-                firsts = np.flatnonzero(np.append(True, keys[1:] != keys[:-1]))
-                self._buckets[number] = keys[firsts], np.add.reduceat(counts[order], firsts, dtype=np.uint32)
+                self._buckets[number] = _merged(*self._buckets[number], new)
+
+
+@kernel
+def _count_while_inside(ids: Indices, counts: Indices) -> int:
+    """Returns the place of the first id that `counts` has no cell for, having counted those before it."""
+    for place in range(len(ids)):
+        cell = np.uint64(ids[place])  # Unsigned, so one comparison checks both ends.
+        if cell < np.uint64(len(counts)):
+            counts[cell] += 1
+        elif ids[place] != IGNORE_INDEX:
+            return place
+    return len(ids)
+
+
+@kernel
+def _pairs(ids: Indices, continues: NDArray[np.bool_], last_id: int) -> tuple[Indices, Bits]:
+    """The first id of each pair, and a key that stands for both."""
+    previous, keys = np.empty(len(ids), np.int64), np.empty(len(ids), np.uint64)
+    size = 0
+    for place in range(len(ids)):
+        previous[size], keys[size] = last_id, np.uint64(last_id << ID_BITS | ids[place]) * _SCATTER
+        size += continues[place]
+        last_id = ids[place]
+    return previous[:size], keys[:size]
+
+
+@kernel
+def _merged(keys: Bits, counts: Counts, new: Bits) -> tuple[Bits, Counts]:
+    """Distinct sorted keys and their counts, after counting the sorted keys in `new`."""
+    merged, totals = np.empty(len(keys) + len(new), np.uint64), np.zeros(len(keys) + len(new), np.uint32)
+    old = fresh = size = 0
+    while old < len(keys) or fresh < len(new):
+        if fresh == len(new) or (old < len(keys) and keys[old] <= new[fresh]):
+            key, count, old = keys[old], counts[old], old + 1
+        else:
+            key, count, fresh = new[fresh], np.uint32(1), fresh + 1
+        size += size == 0 or merged[size - 1] != key
+        merged[size - 1] = key
+        totals[size - 1] += count
+    return merged[:size].copy(), totals[:size].copy()

@@ -1,1 +1,1 @@
-"""Fits a `Markov` source to real text."""
+"""Fits a source to real text."""

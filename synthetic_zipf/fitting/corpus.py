@@ -1,171 +1,132 @@
-"""Reads text, JSON Lines and Parquet, and samples evenly across all of it in bounded memory."""
+"""Reads files, datasets and streams as one run of short pieces."""
 
-import heapq
-import json
-import random
+import os
 import re
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, TextIO
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain, islice
+from typing import Any, NamedTuple, TextIO
 
+import datasets
+import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 from datasets.utils import tqdm
 
+from synthetic_zipf.entropy.blocks import FlatRows, is_missing, is_text
+from synthetic_zipf.entropy.containers import Batch, NoSuchColumnError, arrow_array, batches, is_arrow
+from synthetic_zipf.fitting.formats import CorpusFile, find_files
+from synthetic_zipf.fitting.readers import as_text, read_table
 from synthetic_zipf.foundations.refusals import brief
+from synthetic_zipf.sampling.draws import Indices
 
-SAMPLE_CHARACTERS = 1 << 24
-_PIECE_CHARACTERS = 1 << 14
-_MAX_LINE_CHARACTERS = 1 << 28
-_JSON_LINES = (".jsonl", ".ndjson", ".json")
-_OTHER_TABLES = (".csv", ".tsv")
+PIECE_LENGTH = 1 << 14
 _LAST_WORD_END = re.compile(r".*\S(?=\s)", re.DOTALL)
 
-Progress = Callable[[int], None]
-"""Is told how many bytes of the file have been read."""
+
+class Piece(NamedTuple):
+    """Text or token ids from one document, and whether they carry on from the piece before."""
+
+    content: str | Indices
+    continues: bool
 
 
-@dataclass(frozen=True)
-class Sample:
-    """Pieces of text, each from one document, in the corpus's order."""
+class Corpus:
+    """What `fit` was given. It can be read once."""
 
-    pieces: list[str]
-    corpus_characters: int
+    def __init__(self, data: Any, wanted: Sequence[str], format: str | None) -> None:
+        if isinstance(data, datasets.DatasetDict | datasets.IterableDatasetDict):
+            raise ValueError(f"This dataset has the splits {list(map(str, data))}: pass one of them.")
+        self.empty_records = 0
+        self._wanted = wanted
+        self._data, self._files = data, None
+        if isinstance(data, str | os.PathLike):
+            self._files = find_files([data], format)
+        elif isinstance(data, list | tuple | set | Iterator):
+            items = iter(sorted(data) if isinstance(data, set) else data)
+            head = list(islice(items, 1))
+            if all(isinstance(item, str | os.PathLike) for item in head):
+                self._files = find_files(chain(head, items), format)
+            elif items is data:
+                self._data = chain(head, items)
+        self.is_stream = self._files is None and not hasattr(data, "__len__")
+        """Whether the input may never end."""
 
+    def __iter__(self) -> Iterator[Piece]:
+        if self._files is not None:
+            yield from self._file_pieces(self._files)
+            return
+        with _explained("The dataset"):
+            yield from self._table_pieces(batches(self._data, self._wanted))
 
-def sample_corpus(paths: list[Path], column: str) -> Sample:
-    """Everything, or where that is too much, passages chosen at random from the whole input."""
-    for path in paths:
-        if not path.is_file():
-            raise ValueError(
-                f"{path} is a folder: name the files in it." if path.is_dir() else f"{path} does not exist."
-            )
-        if path.suffix.lower() in _OTHER_TABLES:
-            raise ValueError(f"{path} is a table in a format that fit does not read: save it as Parquet or JSON Lines.")
+    def _file_pieces(self, files: list[CorpusFile]) -> Iterator[Piece]:
+        sizes = [file.path.stat().st_size for file in files]
+        with tqdm(total=sum(sizes), desc="Reading", unit="B", unit_scale=True, leave=False) as bar:
+            for file, size in zip(files, sizes, strict=True):
+                with _explained(str(file.path)), pa.OSFile(str(file.path)) as raw:
+                    stream, end = pa.input_stream(raw, compression=file.codec), bar.n + size
+                    if file.format == "text":
+                        pieces = _between_words(_text_chunks(as_text(stream)))
+                    else:
+                        pieces = self._table_pieces(read_table(stream, file, self._wanted))
+                    for number, piece in enumerate(pieces):
+                        if number % 1024 == 1023 and not raw.closed:
+                            bar.update(end - size + raw.tell() - bar.n)
+                        yield piece
+                bar.update(end - bar.n)
 
-    lottery = random.Random(0)
-    kept: list[tuple[float, int, int, list[str]]] = []
-    total = held = 0
-    for passage, size in _passages(_all_pieces(paths, column)):
-        heapq.heappush(kept, (lottery.random(), total, size, passage))
-        total += size
-        held += size
-        while held > SAMPLE_CHARACTERS:
-            held -= heapq.heappop(kept)[2]
-    return Sample([piece for *_, passage in sorted(kept, key=lambda item: item[1]) for piece in passage], total)
+    def _table_pieces(self, parts: Iterable[Batch]) -> Iterator[Piece]:
+        for batch in parts:
+            yield from self._text_pieces(batch) if is_text(batch) else self._id_pieces(FlatRows.of(batch))
 
+    def _text_pieces(self, batch: Batch) -> Iterator[Piece]:
+        for cell in arrow_array(batch.values).to_pylist() if is_arrow(batch.values) else batch.values:
+            if not (isinstance(cell, str) or is_missing(cell)):
+                raise ValueError(f"{batch.name} has {brief(cell)}: choose a column of text with --column (or column=).")
+            if not isinstance(cell, str) or not cell or cell.isspace():
+                self.empty_records += 1
+            elif len(text := cell.replace("\r\n", "\n")) <= PIECE_LENGTH:
+                yield Piece(text, False)
+            else:
+                yield from _between_words(text[i : i + PIECE_LENGTH] for i in range(0, len(text), PIECE_LENGTH))
 
-def _passages(pieces: Iterator[str]) -> Iterator[tuple[list[str], int]]:
-    """Bundles short documents, so that the sample is drawn in units of one size."""
-    passage: list[str] = []
-    size = 0
-    for piece in pieces:
-        passage.append(piece)
-        size += len(piece)
-        if size >= _PIECE_CHARACTERS // 2:
-            yield passage, size
-            passage, size = [], 0
-    yield passage, size
-
-
-def _all_pieces(paths: list[Path], column: str) -> Iterator[str]:
-    sizes = [path.stat().st_size for path in paths]
-    with tqdm(total=sum(sizes), desc="Reading", unit="B", unit_scale=True, leave=False) as bar:
-        for number, path in enumerate(paths):
-
-            def progress(position: int, start: int = sum(sizes[:number])) -> None:
-                bar.update(start + position - bar.n)
-
-            try:
-                yield from _pieces(path, column, progress)
-            except UnicodeDecodeError:
-                raise ValueError(
-                    f"{path} is binary, or text in another encoding than UTF-8: save it as UTF-8."
-                ) from None
-            except (pa.ArrowException, OSError) as error:
-                raise ValueError(f"{path} cannot be read: {str(error).splitlines()[0]}") from None
-
-
-def _pieces(path: Path, column: str, progress: Progress) -> Iterator[str]:
-    if path.suffix.lower() == ".parquet":
-        yield from _cell_pieces(_parquet_cells(path, column, progress), path, column)
-        return
-    with path.open(encoding="utf-8-sig") as file:
-        if path.suffix.lower() in _JSON_LINES:
-            yield from _cell_pieces(_json_cells(file, path, column, progress), path, column)
-        else:
-            yield from _between_words(_text_chunks(file, path, progress))
+    def _id_pieces(self, rows: FlatRows) -> Iterator[Piece]:
+        self.empty_records += int(np.count_nonzero(rows.lengths == 0))
+        for ids, continues in rows.blocks():
+            cuts = np.union1d(np.flatnonzero(~continues), np.arange(0, len(ids), PIECE_LENGTH))
+            # Copies, so that a piece which is kept does not keep its whole block.
+            yield from map(Piece, map(np.copy, np.split(ids, cuts[1:])), continues[cuts].tolist())
 
 
-def _text_chunks(file: TextIO, path: Path, progress: Progress) -> Iterator[str]:
-    while chunk := file.read(_PIECE_CHARACTERS):
+@contextmanager
+def _explained(subject: str) -> Iterator[None]:
+    """Makes whatever stops the reading of `subject` one line that names it."""
+    try:
+        yield
+    except NoSuchColumnError as error:
+        wanted, names = error.args
+        remedy = f"choose one of {names} with --column (or column=)"
+        raise ValueError(f"{subject} has no column {wanted[0]!r}: {remedy}.") from None
+    except UnicodeDecodeError:
+        raise ValueError(f"{subject} is binary, or text in another encoding than UTF-8: save it as UTF-8.") from None
+    except (ValueError, OSError, pa.ArrowException) as error:
+        raise ValueError(f"{subject} cannot be read: {str(error).partition(chr(10))[0][:300]}") from None
+
+
+def _text_chunks(text: TextIO) -> Iterator[str]:
+    while chunk := text.read(PIECE_LENGTH):
         if "\0" in chunk:
-            raise ValueError(f"{path} is binary, or UTF-16: it has zero bytes. Pass UTF-8 text.")
-        progress(file.buffer.tell())
+            raise ValueError("it has zero bytes, so it is binary or UTF-16. Save it as UTF-8.")
         yield chunk
 
 
-def _json_cells(file: TextIO, path: Path, column: str, progress: Progress) -> Iterator[Any]:
-    seen: dict[str, Any] = {}
-    for number, line in enumerate(iter(lambda: file.readline(_MAX_LINE_CHARACTERS), ""), start=1):
-        if line.isspace():
-            continue
-        if len(line) == _MAX_LINE_CHARACTERS:
-            raise ValueError(
-                f"{path}, line {number}, is past the limit of 2^28 characters: split it, or use a text file."
-            )
-        try:
-            record = json.loads(line)
-        except json.JSONDecodeError:
-            record = None
-        if not isinstance(record, dict):
-            raise ValueError(f"{path}, line {number}, is not a JSON object: JSON Lines has one whole object a line.")
-        if column not in seen:
-            seen = record
-        if number % 256 == 0:
-            progress(file.buffer.tell())
-        yield record.get(column)
-    if seen and column not in seen:
-        raise _no_column(path, column, list(seen))
-
-
-def _parquet_cells(path: Path, column: str, progress: Progress) -> Iterator[Any]:
-    with pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
-        if column not in file.schema_arrow.names:
-            raise _no_column(path, column, file.schema_arrow.names)
-        rows, size = 0, path.stat().st_size
-        for batch in file.iter_batches(batch_size=128, columns=[column], use_threads=False):
-            rows += len(batch)
-            progress(size * rows // file.metadata.num_rows)
-            yield from batch[0].to_pylist()
-
-
-def _no_column(path: Path, column: str, names: list[str]) -> ValueError:
-    return ValueError(f"{path} has no column {column!r}: choose one of {brief(names)} with --column (or column=).")
-
-
-def _cell_pieces(cells: Iterator[Any], path: Path, column: str) -> Iterator[str]:
-    for cell in cells:
-        if cell is None or cell != cell:  # pandas writes an empty cell as NaN.
-            continue
-        if not isinstance(cell, str):
-            raise ValueError(f"{path} has {brief(cell)} in column {column!r}: choose a column of text with --column.")
-        text = cell.replace("\r\n", "\n")
-        if len(text) > _PIECE_CHARACTERS:
-            yield from _between_words(text[i : i + _PIECE_CHARACTERS] for i in range(0, len(text), _PIECE_CHARACTERS))
-        elif text.strip():
-            yield text
-
-
-def _between_words(chunks: Iterator[str]) -> Iterator[str]:
-    """Moves each cut back to the end of a word, where tokenizers cut too."""
-    rest = ""
+def _between_words(chunks: Iterator[str]) -> Iterator[Piece]:
+    """One document's chunks, with each cut moved back to the end of a word, where tokenizers cut too."""
+    rest, continues = "", False
     for chunk in chunks:
         text = rest + chunk
         word_end = _LAST_WORD_END.match(text, max(0, len(text) - 256))
-        cut = word_end.end() if word_end and len(chunk) == _PIECE_CHARACTERS else len(text)
-        yield text[:cut]
-        rest = text[cut:]
+        cut = word_end.end() if word_end and len(chunk) == PIECE_LENGTH else len(text)
+        yield Piece(text[:cut], continues)
+        rest, continues = text[cut:], True
     if rest:
-        yield rest
+        yield Piece(rest, True)

@@ -1,4 +1,4 @@
-"""Rank-frequency curves on log axes."""
+"""A corpus beside its fit: how often tokens occur, and how they repeat."""
 
 from pathlib import Path
 
@@ -18,17 +18,22 @@ def check_plot_path(path: Path) -> None:
         raise ValueError(f"The plot's folder, {path.parent}, does not exist.")
 
 
-def plot_curves(curves: dict[str, Floats], path: Path) -> None:
+def plot_fit(curves: dict[str, Floats], repeated_shares: dict[str, dict[int, float | None]], path: Path) -> None:
     check_plot_path(path)
     with needs_extra("fit"):
         from matplotlib.figure import Figure  # Not pyplot, which would change the user's global figure.
 
-    figure = Figure(figsize=(6.4, 4.2), layout="constrained")
-    axes = figure.subplots()
-    for label, shares in curves.items():
-        axes.loglog(np.arange(1, len(shares) + 1), shares, label=label)
-    axes.set(xlabel="Rank", ylabel="Share of all tokens", title="Token frequencies, in samples of the same length")
-    axes.grid(alpha=0.3)
-    axes.legend()
+    figure = Figure(figsize=(10, 4), layout="constrained")
+    frequencies, repeats = figure.subplots(ncols=2, width_ratios=(3, 2))
+    for (label, curve), style in zip(curves.items(), ("-", "--"), strict=True):
+        frequencies.loglog(np.arange(1, len(curve) + 1), curve, style, label=label)
+    frequencies.set(xlabel="Rank", ylabel="Share of all tokens", title="Frequencies, in samples of the same length")
+    frequencies.grid(alpha=0.3)
+    frequencies.legend()
+    for shares, shift in zip(repeated_shares.values(), (-0.2, 0.2), strict=True):
+        bars = repeats.bar(np.arange(len(shares)) + shift, [share or 0 for share in shares.values()], width=0.4)
+        repeats.bar_label(bars, ["" if share is None else f"{share:.3f}" for share in shares.values()], fontsize=8)
+        repeats.set_xticks(range(len(shares)), [f"{n}-grams" for n in shares])
+    repeats.set(ylabel="Share already seen", title="Repeats, within windows of 1,024 tokens")
     with replacing(path) as temporary:
         figure.savefig(temporary, dpi=120)

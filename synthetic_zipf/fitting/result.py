@@ -5,91 +5,111 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from synthetic_zipf.fitting.plot import plot_curves
+from synthetic_zipf.entropy.windows import GRAMS
+from synthetic_zipf.fitting.plot import plot_fit
+from synthetic_zipf.fitting.sample import Coverage
+from synthetic_zipf.fitting.twin import curve_distance, flat_figures
 from synthetic_zipf.sampling.draws import Floats
-from synthetic_zipf.sources.markov import Markov
+from synthetic_zipf.sources.language import LanguageSource
 
-TOLERANCES = {"unigram_entropy_bits": 0.15, "bigram_entropy_bits": 0.1, "distance": 0.15}
 _LABELS = {
     "tokens": "Tokens",
     "distinct_tokens": "Distinct tokens",
     "unigram_entropy_bits": "Unigram entropy, bits",
     "bigram_entropy_bits": "Given the previous token, bits",
+    **{f"repeated_share_{n}": f"Repeated share of {n}-grams" for n in GRAMS},
+    "taylor_exponent": "Taylor exponent",
+    "distance": "Sorted-frequency distance",
 }
-
-
-def curve(counts: Any) -> Floats:
-    """The rank-frequency curve: the share of each token that occurs, most frequent first."""
-    shares: Floats = np.sort(counts[counts > 0])[::-1] / counts.sum()
-    return shares
-
-
-def curve_distance(a: Floats, b: Floats) -> float:
-    """The total variation distance between two rank-frequency curves."""
-    shared = min(len(a), len(b))
-    return float(1 - np.minimum(a[:shared], b[:shared]).sum())
+_NOT_FITTED = {"vocab_size", "min_token_id", "excluded_token_ids", "pad_token_id", "curve"}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Fit:
-    """`real` and `synthetic` are results of `measure`, on samples of the same length."""
+    """A fitted source, and how close it comes. Print it for a table.
 
-    source: Markov
+    `real` and `synthetic` are results of `measure`, on samples with documents of the same lengths. `tolerances` has
+    the figures that were fitted, and `coverage` says how much of the corpus they come from.
+    """
+
+    source: LanguageSource
     real: dict[str, Any]
     synthetic: dict[str, Any]
     real_curve: Floats
     synthetic_curve: Floats
-    sampled_characters: int
-    corpus_characters: int
+    tolerances: dict[str, float]
+    coverage: Coverage
 
     @property
     def distance(self) -> float:
+        """The total variation distance between the two rank-frequency curves."""
         return curve_distance(self.real_curve, self.synthetic_curve)
 
     @property
     def misses(self) -> dict[str, float]:
         """Each figure on which the source is further from the corpus than its tolerance, and how far."""
-        gaps = {name: abs(self.real[name] - self.synthetic[name]) for name in TOLERANCES if name in self.real}
-        return {name: gap for name, gap in {**gaps, "distance": self.distance}.items() if gap > TOLERANCES[name]}
+        real, synthetic = flat_figures(self.real), flat_figures(self.synthetic)
+        gaps = {name: abs(real[name] - synthetic[name]) for name in self.tolerances if name in real}
+        return {name: gap for name, gap in {**gaps, "distance": self.distance}.items() if gap > self.tolerances[name]}
 
     def plot(self, path: str | os.PathLike[str]) -> None:
-        """Draws both rank-frequency curves on log axes."""
-        plot_curves({"real": self.real_curve, "fitted": self.synthetic_curve}, Path(path))
+        """Draws the rank-frequency curves and the repeated shares, as PNG, SVG or PDF."""
+        curves = {"real": self.real_curve, "fitted": self.synthetic_curve}
+        plot_fit(curves, {"real": self.real["repeated_share"], "fitted": self.synthetic["repeated_share"]}, Path(path))
 
     def to_dict(self) -> dict[str, Any]:
-        names = ("real", "synthetic", "distance", "misses", "sampled_characters", "corpus_characters")
+        """The result as JSON data."""
+        coverage = self.coverage
         return {
+            "config": self.source.config_name,
             "params": self.source.params(),
             "metrics": self.source.metrics(),
-            **{n: getattr(self, n) for n in names},
+            **{name: getattr(self, name) for name in ("real", "synthetic", "distance", "misses")},
+            f"sampled_{coverage.unit}": coverage.sampled,
+            f"corpus_{coverage.unit}": coverage.read if coverage.is_read_to_end else None,
+            "empty_records": coverage.empty_records,
         }
 
     def __repr__(self) -> str:
-        source, exact = self.source, self.source.metrics()
-        lines = [
-            f"zipf_param={source.zipf_param:g}  zipf_offset={source.zipf_offset:g}  coupling={source.coupling:g}",
-            "",
-            f"{'Measured':<32}{'real':>12}{'synthetic':>12}",
-        ]
-        for name, label in _LABELS.items():
-            style = ">12,.3f" if name in TOLERANCES else ">12,"
-            lines.append(f"{label:<32}{self.real[name]:{style}}{self.synthetic[name]:{style}}{self._mark(name)}")
-        lines += [f"{'Sorted-frequency distance':<44}{self.distance:>12.3f}{self._mark('distance')}", ""]
-        if self.sampled_characters < self.corpus_characters:
-            lines.append(
-                f"Sampled {self.sampled_characters:,} of {self.corpus_characters:,} characters "
-                f"({self.sampled_characters / self.corpus_characters:.1%}), at random across the whole input."
-            )
-        if self.misses:
-            lines.append("The fit cannot reach this corpus on each figure marked MISS.")
-        lines += [
-            "Entropy measured on a sample is biased low, on both sides alike. It is not the source's exact entropy,",
-            f"which is {exact['unigram_entropy_bits']:.3f} bits, and {exact['entropy_rate_bits']:.3f} given the "
-            f"previous token (a loss floor of {exact['loss_floor_nats']:.3f} nats).",
-        ]
-        return "\n".join(lines)
+        params = self.source.params()
+        fitted = [f"{name}={params[name]:g}" for name in self.source.changed() if name not in _NOT_FITTED]
+        if params["curve"]:
+            fitted.append(f"and a curve of {len(params['curve'])} points")
+        return "\n".join([f"{self.source.config_name}: {'  '.join(fitted)}", "", *self._table(), "", *self._notes()])
 
-    def _mark(self, name: str) -> str:
-        return f"  MISS (tolerance {TOLERANCES[name]})" if name in self.misses else ""
+    def _table(self) -> list[str]:
+        sides = flat_figures(self.real), {**flat_figures(self.synthetic), "distance": self.distance}
+        lines = [f"{'Measured':<32}{'real':>12}{'synthetic':>12}"]
+        for name, label in _LABELS.items():
+            line = f"{label:<32}" + "".join(f"{_cell(side.get(name)):>12}" for side in sides)
+            if name in self.misses:
+                line += f"  MISS (tolerance {self.tolerances[name]})"
+            elif name != "tokens" and name not in self.tolerances:
+                line += "  not fitted"
+            lines.append(line)
+        return lines
+
+    def _notes(self) -> list[str]:
+        coverage, metrics, notes = self.coverage, self.source.metrics(), []
+        if coverage.sampled < coverage.read:
+            notes.append(
+                f"Sampled {coverage.sampled:,} of {coverage.read:,} {coverage.unit} "
+                f"({coverage.sampled / coverage.read:.1%}), at random across "
+                + ("the whole input." if coverage.is_read_to_end else "the start of the stream, which has more.")
+            )
+        if coverage.empty_records:
+            notes.append(f"Skipped {coverage.empty_records:,} records that are empty or lack the column.")
+        if self.misses:
+            notes.append("The fit cannot reach this corpus on each figure marked MISS.")
+        floor = f"{metrics['loss_floor_nats']:.3f} nats"
+        if "loss_floor_stderr_nats" in metrics:
+            floor = f"an estimated {floor} (standard error {metrics['loss_floor_stderr_nats']:.3f})"
+        return [
+            *notes,
+            "Entropy measured on a sample is biased low, on both sides alike. The source's own unigram entropy is",
+            f"{metrics['unigram_entropy_bits']:.3f} bits, and its loss floor is {floor}.",
+        ]
+
+
+def _cell(value: float | None) -> str:
+    return "-" if value is None else f"{value:,}" if isinstance(value, int) else f"{value:.3f}"

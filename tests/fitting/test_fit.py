@@ -1,130 +1,160 @@
+import itertools
 import json
+import re
 import shlex
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
-import tokenizers
 from hypothesis import given
 from hypothesis import strategies as st
 
 import synthetic_zipf as sz
 from synthetic_zipf.cli import main
-from synthetic_zipf.fitting import corpus
+from synthetic_zipf.fitting import recall_search, sample
+from synthetic_zipf.fitting.curve import CurveEstimate
+from synthetic_zipf.fitting.twin import curve_distance, draw_twin, rank_curve
 
-TRUTH = sz.Markov(vocab_size=2000, zipf_param=1.3, zipf_offset=4, coupling=0.55, seq_len=500, seed=9)
+BENT = [(1, 1), (10, 0.5), (100, 0.01), (1000, 0.0005), (1500, 0.00001)]
+RECALL = sz.Recall(vocab_size=2000, curve=BENT, coupling=0.5, repeat=0.3, copy_len=6, min_lag=1, seq_len=1024, seed=9)
+MARKOV = sz.Markov(vocab_size=2000, zipf_param=1.3, zipf_offset=4, coupling=0.55, seq_len=500, seed=9)
 
 
-def documents(count):
-    return [" ".join(f"w{i}" for i in row) for row in TRUTH.rows("train", range(count))["input_ids"]]
+def ids_of(source, rows):
+    return source.rows("train", range(rows))["input_ids"]
 
 
-@pytest.fixture(scope="module")
-def tokenizer(tmp_path_factory):
-    backend = tokenizers.Tokenizer(tokenizers.models.WordLevel({f"w{i}": i for i in range(2000)}, unk_token="w0"))
-    backend.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
-    backend.enable_truncation(8)
-    path = tmp_path_factory.mktemp("tokenizer") / "tokenizer.json"
-    backend.save(str(path))
+def as_text(path, ids):
+    path.write_text("\n".join(" ".join(f"w{i}" for i in row) for row in ids))
     return path
 
 
-def written(path, content):
-    if isinstance(content, dict):
-        pq.write_table(pa.table(content), path)
-    else:
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return path
+@pytest.fixture
+def hasty(monkeypatch):
+    """For tests that do not judge how close the fit comes."""
+    monkeypatch.setattr(recall_search, "_ROUNDS", 1)
 
 
-def test_known_parameters_are_recovered(tokenizer, tmp_path):
-    result = sz.fit(written(tmp_path / "a.txt", "\n".join(documents(400))), tokenizer)
+@pytest.mark.slow
+def test_a_known_recall_is_recovered():
+    result = sz.fit(ids := ids_of(RECALL, 200))
+    source = result.source
+    assert (type(source), source.seq_len, result.misses, result.real) == (sz.Recall, 1024, {}, sz.measure(ids))
+    assert source.repeat == pytest.approx(0.3, abs=0.05)
+    assert source.copy_len == pytest.approx(6, rel=0.3)
+    assert source.metrics()["loss_floor_nats"] == pytest.approx(RECALL.metrics()["loss_floor_nats"], abs=0.2)
+
+    fresh = ids_of(source.replace(seed=77), 200)
+    measured = sz.measure(fresh)
+    assert measured["repeated_share"] == pytest.approx(result.real["repeated_share"], abs=0.03)
+    for name in ("unigram_entropy_bits", "bigram_entropy_bits"):
+        assert measured[name] == pytest.approx(result.real[name], abs=0.1)
+    real, drawn = (np.sort(np.bincount(rows.ravel(), minlength=2000)) / rows.size for rows in (ids, fresh))
+    assert abs(real - drawn).sum() / 2 < 0.03
+    assert re.search(r"Taylor exponent +0\.\d+ +0\.\d+  not fitted", str(result))
+    assert "estimated" in str(result)
+
+
+@pytest.mark.slow
+def test_a_known_markov_is_recovered_from_text(backend, tmp_path):
+    result = sz.fit([as_text(tmp_path / "a.txt", ids_of(MARKOV, 400))], backend, config="markov")
+    source = result.source
     assert result.real["tokens"] == result.synthetic["tokens"] == 200_000
-    assert result.source.zipf_param == pytest.approx(1.3, abs=0.04)
-    assert result.source.zipf_offset == pytest.approx(4, abs=1)
-    assert result.source.coupling == pytest.approx(0.55, abs=0.02)
-    assert (result.misses, result.source.min_token_id, result.distance < 0.03) == ({}, 1, True)
-    assert "biased low" in str(result)
+    assert (type(source), source.curve, source.min_token_id, result.misses) == (sz.Markov, None, 1, {})
+    assert source.zipf_param == pytest.approx(1.3, abs=0.04)
+    assert source.zipf_offset == pytest.approx(4, abs=1)
+    assert source.coupling == pytest.approx(0.55, abs=0.02)
+    assert result.distance < 0.03
+    assert backend.truncation is not None
 
 
-def test_every_format_and_way_of_saving_gives_one_result(tokenizer, tmp_path):
-    texts = documents(30)
-    lines = [json.dumps({"body": text}) for text in texts]
-    empties = ['{"body": null}', '{"body": ""}', '{"body": NaN}', '{"other": 1}', "  "]
-    tables = {
-        "a.jsonl": "\n".join(lines),
-        "b.JSONL": "\ufeff" + "\r\n\r\n".join([empties[3], *lines, *empties]),
-        "c.parquet": {"id": range(32), "body": [None, *texts, ""]},
-    }
-    plain = {"a.txt": "\n".join(texts), "b": "\ufeff" + "\r\n".join(texts), "one line.txt": " ".join(texts)}
-    for files in (tables, plain):
-        results = [sz.fit([written(tmp_path / n, content)], tokenizer, column="body") for n, content in files.items()]
-        assert results[0].real["tokens"] == 15_000
-        assert all((r.source, r.real) == (results[0].source, results[0].real) for r in results)
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "rows",
+    [
+        RECALL.replace(seq_len=60, min_seq_len=2).rows("train", range(600)),
+        RECALL.replace(seq_len=3).rows("train", range(5000)),
+        np.random.default_rng(0).integers(0, 2, 12_000),
+        np.random.default_rng(0).integers(30_000, 30_050, 12_000),
+    ],
+    ids=["padded", "too short for 4-grams", "coin", "few of many ids"],
+)
+def test_odd_corpora_are_reached(rows):
+    result = sz.fit(rows)
+    assert result.misses == {}
+    assert result.synthetic["tokens"] == result.real["tokens"]
 
 
-@given(st.text("ab \n", max_size=300), st.integers(1, 40))
-def test_cutting_between_words_loses_nothing(text, size):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(corpus, "_PIECE_CHARACTERS", size)
-        pieces = list(corpus._between_words(text[i : i + size] for i in range(0, len(text), size)))
-    assert "".join(pieces) == text
+@pytest.mark.parametrize("config", ["recall", "markov"])
+def test_a_corpus_out_of_reach_is_said_to_be(config, hasty):
+    result = sz.fit(np.arange(10_000) % 500 + 1, config=config)
+    assert result.misses["bigram_entropy_bits"] == result.synthetic["bigram_entropy_bits"] > 0.1
+    assert ("repeated_share_8" in result.misses) == (config == "recall")
+    assert str(result).count("MISS (") == len(result.misses)
 
 
-def test_a_large_input_is_sampled_from_end_to_end(tmp_path, monkeypatch, tokenizer):
-    monkeypatch.setattr(corpus, "SAMPLE_CHARACTERS", 2_000_000)
-    paths = [written(tmp_path / f"{i}.txt", f"w{i + 1} " * 700_000) for i in range(4)]
-    sample = corpus.sample_corpus(paths, "text")
-    text = "".join(sample.pieces)
-    assert sample.corpus_characters == 8_400_000
-    assert 1_950_000 < len(text) <= 2_000_000
-    assert [text.count(f"w{i + 1}") * 3 / len(text) for i in range(4)] == pytest.approx([0.25] * 4, abs=0.12)
-    monkeypatch.setattr(corpus, "SAMPLE_CHARACTERS", 100_000)
-    assert "of 8,400,000 characters (1.2%)" in str(sz.fit(paths, tokenizer))
+def test_the_result_says_what_was_left_out(hasty, monkeypatch):
+    monkeypatch.setattr(sample, "SAMPLE_TOKENS", 20_000)
+    records = [{"input_ids": row} for row in ids_of(MARKOV, 100)] + [{}]
+    whole, endless = sz.fit(records), sz.fit(itertools.cycle(records))
+    assert re.search(r"of 50,000 tokens .* across the whole input.\nSkipped 1 record", str(whole))
+    assert "the start of the stream" in str(endless)
+    assert (whole.to_dict()["corpus_tokens"], endless.to_dict()["corpus_tokens"]) == (50_000, None)
 
 
-def test_a_corpus_out_of_reach_is_said_to_be(tokenizer, tmp_path):
-    result = sz.fit(written(tmp_path / "a.txt", " ".join(f"w{i}" for i in np.arange(20_000) % 50 + 1)), tokenizer)
-    assert {"bigram_entropy_bits", "distance"} <= result.misses.keys()
-    assert "cannot reach" in str(result)
+def test_which_token_is_which_does_not_reach_the_source(hasty):
+    ids = ids_of(RECALL, 12)
+    ids[0, 0] = 1999
+    renamed = np.r_[0, np.random.default_rng(0).permutation(1998) + 1, 1999][ids]
+    assert sz.fit(ids).source == sz.fit(renamed).source
 
 
-def test_the_command_prints_a_working_export_command_and_plots(tokenizer, tmp_path, capsys, monkeypatch):
+@given(st.lists(st.integers(1, 1024), min_size=1, max_size=12))
+def test_a_twin_has_documents_of_the_given_lengths(lengths):
+    continues = np.concatenate([block.continues for block in draw_twin(MARKOV, np.array(lengths))])
+    assert sorted(np.diff(np.flatnonzero(~continues), append=len(continues))) == sorted(lengths)
+
+
+@given(st.lists(st.integers(1, 10**6), min_size=2, max_size=60), st.sampled_from([3, 100, 50_000]))
+def test_any_counts_give_a_curve_that_a_source_takes(counts, vocab_size):
+    real = np.sort(counts)[::-1] / sum(counts)
+    estimate = CurveEstimate(real, sum(counts))
+    for _ in range(2):
+        source = sz.Zipf(vocab_size=vocab_size, curve=estimate.points())
+        estimate.correct([drawn := rank_curve(draw_twin(source, np.array([1024])))])
+    assert 0 <= curve_distance(real, drawn) <= 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("config", ["recall", "markov"])
+def test_the_command_prints_a_working_export_command_and_plots(config, backend, hasty, tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    arguments = ["fit", str(written(tmp_path / "a.txt", " ".join(documents(30)))), "--tokenizer", str(tokenizer)]
+    backend.save("tokenizer.json")
+    as_text(tmp_path / "corpus", ids_of(MARKOV, 30))
+    arguments = ["fit", "corpus", "--format", "text", "--tokenizer", "tokenizer.json", "--config", config]
     assert main([*arguments, "--json"]) == 0
     described = json.loads(capsys.readouterr().out)
-    assert main([*arguments, "--plot", "curves.png"]) == 0
-    assert main(shlex.split(capsys.readouterr().out.splitlines()[-1])[1:]) == 0
-    assert sz.verify("data").configs["markov"].params == described["params"]
-    assert (tmp_path / "curves.png").read_bytes().startswith(b"\x89PNG")
+    assert main([*arguments, "--plot", "fit.svg"]) == 0
+    command = capsys.readouterr().out.splitlines()[-1].strip()
+    assert command == described["command"]
+    assert main([*shlex.split(command)[1:], "--num-samples", "9"]) == 0
+    assert sz.verify("data").configs[config].params == described["params"] | {"num_samples": 9}
+    assert f"{described['real']['repeated_share']['2']:.3f}" in (tmp_path / "fit.svg").read_text()
 
 
 @pytest.mark.parametrize(
-    ("name", "content", "message"),
+    ("corpus", "options", "message"),
     [
-        ("a.txt", "café".encode("cp1252"), "another encoding than UTF-8"),
-        ("a.txt", "text".encode("utf-16"), "another encoding than UTF-8"),
-        ("a.txt", "text".encode("utf-16-le"), "UTF-16"),
-        ("a.bin", bytes(range(128)), "binary"),
-        ("a.txt", "", "Too little text: 0 tokens"),
-        ("a.txt", "w1 w2", "Too little text: 2 tokens"),
-        ("a.csv", "text\nw1", "Parquet or JSON Lines"),
-        ("a.jsonl", '{"body": "w1"}', r"no column 'text'.*\['body'\]"),
-        ("a.jsonl", '{"text": "w1"}\n{"text": ', "line 2, is not a JSON object"),
-        ("a.jsonl", '{"text": [1]}', "column of text"),
-        ("a.parquet", {"body": ["w1"]}, "no column 'text'"),
-        ("a.parquet", "not Parquet", "cannot be read"),
-        ("a.parquet", {"text": ["w1"] * 20_000}, "no context"),
+        ([], {}, "Too little text: 0 tokens"),
+        ({"text": ["w1 w2", None]}, {}, "Too little text: 2 tokens.* 1 record"),
+        ({"text": ["w1", "w2"] * 5000}, {}, "no context"),
+        ({"text": ["unknown words"] * 5000}, {}, "Every token is id 0"),
+        ({"text": ["w1"]}, {"tokenizer": None}, "needs a fast tokenizer"),
+        ({"body": ["w1"]}, {"column": "bdy"}, r"no column 'bdy'.*\['body'\]"),
+        (np.arange(10_000), {}, "id 9999, but the tokenizer's go from 0 to 1999"),
+        (np.arange(10_000) - 1, {"tokenizer": None}, "has id -1"),
+        ([], {"config": "zipf"}, "choose from recall, markov"),
     ],
 )
-def test_refusals(name, content, message, tokenizer, tmp_path):
+def test_refusals(corpus, options, message, backend):
     with pytest.raises(ValueError, match=message):
-        sz.fit(written(tmp_path / name, content), tokenizer)
-
-
-def test_missing_files_and_folders(tokenizer, tmp_path):
-    for path, message in [(tmp_path / "none.txt", "does not exist"), (tmp_path, "is a folder")]:
-        with pytest.raises(ValueError, match=message):
-            sz.fit(path, tokenizer)
+        sz.fit(corpus, **{"tokenizer": backend} | options)

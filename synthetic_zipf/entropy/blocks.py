@@ -1,0 +1,152 @@
+"""Turns batches of token ids or of text into the flat blocks that are counted."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from synthetic_zipf.entropy.containers import Batch, arrow_array, batches, is_arrow, is_numeric_array
+from synthetic_zipf.foundations.refusals import brief
+from synthetic_zipf.foundations.user_arrays import integer_array
+from synthetic_zipf.sampling.draws import Indices
+from synthetic_zipf.sources.boundaries import Mask, continues_document, real_tokens
+
+_BLOCK_TOKENS = 1 << 18
+_STRINGS = (pa.string(), pa.large_string(), pa.string_view())
+_BETWEEN_WORDS = r"[^\p{L}\p{M}\p{N}'-]+"
+
+
+class Block(NamedTuple):
+    """Real tokens in order, and whether each is of the same document as the one before it."""
+
+    ids: Indices
+    continues: Mask
+
+    def head(self, tokens: int) -> "Block":
+        return Block(self.ids[:tokens], self.continues[:tokens])
+
+
+class FlatRows(NamedTuple):
+    """A batch of token ids, with its rows end to end."""
+
+    ids: NDArray[Any]
+    lengths: NDArray[Any]
+    attention_mask: NDArray[Any] | None
+    position_ids: NDArray[Any] | None
+
+    @classmethod
+    def of(cls, batch: Batch) -> "FlatRows":
+        name = batch.name or "input_ids"
+        ids, lengths = _flatten(batch.values, name)
+
+        def alike(column: Any, other: str) -> NDArray[Any] | None:
+            if column is None:
+                return None
+            values, its_lengths = _flatten(column, other)
+            if not np.array_equal(lengths, its_lengths):
+                raise ValueError(f"{other} and {name} differ in shape.")
+            return values
+
+        return cls(
+            ids, lengths, alike(batch.attention_mask, "attention_mask"), alike(batch.position_ids, "position_ids")
+        )
+
+    def blocks(self) -> Iterator[Block]:
+        row_starts = self.lengths.cumsum() - self.lengths
+        for start in range(0, len(self.ids), _BLOCK_TOKENS):
+            overlap = min(start, 1)  # The token before a block says whether its first one continues a document.
+            part = slice(start - overlap, start + _BLOCK_TOKENS)
+            ids = self.ids[part]
+            mask, positions = (a if a is None else a[part] for a in (self.attention_mask, self.position_ids))
+            real = real_tokens(ids, mask)
+            ids, real, continues = ids[overlap:], real[overlap:], continues_document(real, positions)[overlap:]
+            continues[row_starts[slice(*row_starts.searchsorted([start, start + len(ids)]))] - start] = False
+            if not real.all():
+                ids, continues = ids[real], continues[real]
+            if len(ids):
+                yield Block(np.ascontiguousarray(ids, np.int64), continues)
+
+
+def blocks(data: Any) -> Iterator[Block]:
+    """The real tokens of `data` in order. No block is empty."""
+    word_ids: dict[str, int] = {}
+    for batch in batches(data):
+        yield from _word_blocks(batch, word_ids) if is_text(batch) else FlatRows.of(batch).blocks()
+
+
+def bare_ids(data: Any) -> Iterator[Indices]:
+    """The ids of `blocks` without the work of finding documents. They may still hold -100."""
+    word_ids: dict[str, int] = {}
+    for batch in batches(data):
+        if is_text(batch):
+            yield from (block.ids for block in _word_blocks(batch, word_ids))
+            continue
+        rows = FlatRows.of(batch)
+        ids = rows.ids if rows.attention_mask is None else rows.ids[real_tokens(rows.ids, rows.attention_mask)]
+        for start in range(0, len(ids), _BLOCK_TOKENS):
+            yield np.ascontiguousarray(ids[start : start + _BLOCK_TOKENS], np.int64)
+
+
+def is_text(batch: Batch) -> bool:
+    """Whether a batch holds text, as its column's name says, or else its cells."""
+    if batch.name in ("text", "input_ids") or is_numeric_array(batch.values):
+        return batch.name == "text"
+    if is_arrow(batch.values):
+        return arrow_array(batch.values).type in _STRINGS
+    return any(isinstance(cell, str) for cell in batch.values)
+
+
+def is_missing(cell: Any) -> bool:
+    """Whether a cell is None, or NaN as pandas writes an empty one."""
+    return cell is None or (isinstance(cell, float) and math.isnan(cell))
+
+
+def _flatten(column: Any, name: str) -> tuple[NDArray[Any], NDArray[Any]]:
+    """A column's values in one array, and the length of each row."""
+    if is_numeric_array(column):
+        array = np.atleast_1d(integer_array(column, name))
+        return array.reshape(-1), np.full(math.prod(array.shape[:-1]), array.shape[-1])
+    if is_arrow(column):
+        return _flatten_arrow(arrow_array(column), name)
+    rows = [integer_array([] if is_missing(row) else row, name) for row in column]
+    if not rows or rows[0].ndim == 0:
+        return _flatten(integer_array(rows, name), name)
+    if any(row.ndim == 0 for row in rows):
+        raise ValueError(f"{name} mixes rows and single ids: pass one or the other.")
+    lengths = [length for row in rows for length in row.shape[-1:] * math.prod(row.shape[:-1])]  # A row may be a batch.
+    return np.concatenate(rows, axis=None), np.array(lengths, np.int64)
+
+
+def _flatten_arrow(column: pa.Array, name: str) -> tuple[NDArray[Any], NDArray[Any]]:
+    lengths = None
+    while hasattr((column := getattr(column, "storage", column)).type, "value_field"):
+        lengths, column = pc.list_value_length(column).fill_null(0).to_numpy(), column.flatten()
+    if lengths is None and column.null_count == len(column):
+        return np.zeros(0, np.int64), np.zeros(len(column), np.int64)
+    if lengths is None or column.null_count:
+        found = "a null" if column.null_count else brief(column[0].as_py())
+        raise ValueError(f"{name} must hold a list of integers in each row, but has {found}.")
+    return integer_array(column.to_numpy(zero_copy_only=False), name), lengths
+
+
+def _word_blocks(batch: Batch, word_ids: dict[str, int]) -> Iterator[Block]:
+    """Lower-cased words, numbered in `word_ids` as they first appear."""
+    try:
+        texts = arrow_array(batch.values) if is_arrow(batch.values) else pa.array(list(batch.values), from_pandas=True)
+        if pa.types.is_integer(texts.type) or pa.types.is_floating(texts.type):
+            raise pa.ArrowTypeError
+        lowered = pc.utf8_lower(texts.cast(pa.large_string()))
+    except pa.ArrowException:
+        raise ValueError(f"The {batch.name or 'text'} column must hold strings.") from None
+    pieces = pc.split_pattern_regex(pc.replace_substring(lowered, "\u2019", "'"), _BETWEEN_WORDS)
+    words = pc.utf8_trim(pieces.flatten(), "'-")
+    is_word = pc.not_equal(words, "")
+    rows = pc.list_parent_indices(pieces).filter(is_word).to_numpy()
+    if len(rows):
+        encoded = words.filter(is_word).dictionary_encode()
+        ids = np.array([word_ids.setdefault(word, len(word_ids)) for word in encoded.dictionary.to_pylist()], np.int64)
+        yield Block(ids[encoded.indices.to_numpy()], np.diff(rows, prepend=-1) == 0)

@@ -1,0 +1,180 @@
+"""Takes the columns to measure out of whatever holds them, a few rows at a time."""
+
+import math
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from itertools import chain, islice
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from synthetic_zipf.foundations.refusals import brief
+
+_BATCH_TOKENS = 1 << 20
+_MAX_BATCH_ROWS = 1 << 10
+_UNNAMED = (
+    "These look like columns without names, so tokens cannot be told from a mask or labels: "
+    "pass the token ids alone, or a dict of input_ids and attention_mask with a row for each sequence."
+)
+
+
+class NoSuchColumnError(ValueError):
+    def __str__(self) -> str:
+        wanted, names = self.args
+        return f"There is no {' or '.join(wanted)} column among {names}: rename the column to measure."
+
+
+class Batch(NamedTuple):
+    """Rows of text or token ids, from the column `name` if they had one, and the columns that lay them out."""
+
+    name: str | None
+    values: Any
+    attention_mask: Any = None
+    position_ids: Any = None
+
+
+def batches(data: Any, wanted: Sequence[str] = ("input_ids", "text")) -> Iterator[Batch]:
+    """`data` in order. Where it has columns, the first of `wanted` among them is read."""
+    datasets = sys.modules.get("datasets")  # Whoever holds a dataset has imported it.
+    if is_numeric_array(data):
+        yield from _sliced(Batch(None, data))
+    elif isinstance(data, Mapping) or (hasattr(data, "iloc") and hasattr(data, "columns")):
+        yield from _table_batches(data, list(data), wanted)
+    elif is_arrow(data) and (hasattr(data, "columns") or hasattr(data, "schema")):
+        for table in pa.RecordBatchReader.from_stream(data):
+            yield from _table_batches(table, table.column_names, wanted)
+    elif is_arrow(data):
+        column = arrow_array(data)
+        yield from _sliced(Batch(None, column.to_numpy(False) if pa.types.is_integer(column.type) else column))
+    elif hasattr(data, "to_batches"):  # A table of `datasets`, or a dataset of pyarrow.
+        for table in data.to_batches():
+            yield from batches(table, wanted)
+    elif datasets and isinstance(data, datasets.Dataset | datasets.IterableDataset):
+        yield from _dataset_batches(data, wanted)
+    elif hasattr(data, "source") and hasattr(data, "column_name") and not _is_token(_first(data)):
+        # A column of `datasets`: its mask is in its dataset, or in the column of dicts that it is part of.
+        yield from batches(iter(data.source) if hasattr(data.source, "source") else data.source, [data.column_name])
+    else:
+        yield from _row_batches(_rows(data), wanted)
+
+
+def is_numeric_array(values: Any) -> bool:
+    """Whether `values` is an array or a tensor of numbers, from any library."""
+    return hasattr(values, "dtype") and getattr(values.dtype, "kind", "i") not in "OSTU" and not is_arrow(values)
+
+
+def is_arrow(values: Any) -> bool:
+    """Whether `values` is held as Arrow, as in Polars. A pandas object can convert itself, but not every cell."""
+    return (hasattr(values, "__arrow_c_stream__") or isinstance(values, pa.Array)) and not hasattr(values, "iloc")
+
+
+def arrow_array(column: Any) -> pa.Array:
+    """A column in one piece, with categories written out."""
+    if not isinstance(column, pa.Array):
+        chunks = pa.chunked_array(column)
+        column = chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
+    return pa.array(column.to_pylist()) if pa.types.is_dictionary(column.type) else column
+
+
+def choose_columns(names: Iterable[str], wanted: Sequence[str]) -> tuple[str, dict[str, str]]:
+    """The column to read, and which columns hold its mask and positions."""
+    names = list(names)
+    name = next((name for name in wanted if name in names), None)
+    if name is None:
+        raise NoSuchColumnError(wanted, names)
+    if not name.endswith("input_ids") and "input_ids" in names:
+        return name, {}  # The mask is that of input_ids.
+    prefix = name.removesuffix("input_ids") if name.endswith("input_ids") else ""
+    return name, {role: prefix + role for role in ("attention_mask", "position_ids") if prefix + role in names}
+
+
+def _table_batches(table: Any, names: Iterable[str], wanted: Sequence[str]) -> Iterator[Batch]:
+    name, layout = choose_columns(names, wanted)
+    values = [table[name]] if isinstance(table[name], str) else table[name]
+    if isinstance(values, Mapping) or not isinstance(values, Sized):
+        raise ValueError(f"{name} must hold rows of text or token ids, not {brief(values)}.")
+    return _sliced(Batch(name, values, **{role: table[column] for role, column in layout.items()}))
+
+
+def _sliced(batch: Batch) -> Iterator[Batch]:
+    """Cuts a long batch between rows, so that no step copies all of it."""
+    name, *columns = batch
+    is_small = is_numeric_array(batch.values) and math.prod(batch.values.shape) <= _MAX_BATCH_ROWS * 64
+    if is_small or _is_token(first := _first(batch.values)):
+        yield batch
+        return
+    step = _batch_rows(first)
+    for start in range(0, max(len(column) for column in columns if column is not None), step):
+        yield Batch(name, *(None if column is None else column[start : start + step] for column in columns))
+
+
+def _dataset_batches(dataset: Any, wanted: Sequence[str]) -> Iterator[Batch]:
+    is_transformed = getattr(dataset, "format", {}).get("type") == "custom"
+    if not is_transformed:
+        dataset = dataset.with_format(None)
+    for first in islice(dataset, 1):
+        name, layout = choose_columns(first, wanted)
+        if not is_transformed:
+            dataset = dataset.select_columns([name, *layout.values()]).with_format("arrow")
+        for table in dataset.iter(_batch_rows(first[name])):
+            yield Batch(name, table[name], **{role: table[column] for role, column in layout.items()})
+
+
+def _rows(data: Any) -> Iterator[Any]:
+    if isinstance(data, tuple | list) and 2 <= len(data) <= 4 and all(map(is_numeric_array, data)):
+        is_one_batch = data[0].ndim >= 2 and len({tuple(array.shape[:1]) for array in data}) == 1
+        if is_one_batch or (isinstance(data, tuple) and data[0].ndim == 1):
+            raise ValueError(_UNNAMED)
+    if isinstance(data, Iterable) and not isinstance(data, str | bytes):
+        return iter(data)
+    if isinstance(data, str | bytes) or not (hasattr(data, "__getitem__") and hasattr(data, "__len__")):
+        raise ValueError(f"{brief(data)} cannot be measured: pass token ids, a dataset, or a list of texts.")
+    indices = range(len(data))  # A torch dataset need not raise IndexError at its end.
+    if not hasattr(data, "__getitems__"):
+        return map(data.__getitem__, indices)
+    return chain.from_iterable(data.__getitems__(list(indices[start : start + 64])) for start in indices[::64])
+
+
+def _row_batches(rows: Iterator[Any], wanted: Sequence[str]) -> Iterator[Batch]:
+    """Each of `rows` is a token, a text, a sequence, a dict of columns, or a whole batch as a `DataLoader` gives it."""
+    layout: dict[str, str] | None = None
+    for first in rows:
+        if _is_token(first):
+            yield Batch(None, np.array([first, *rows]))
+        elif isinstance(first, Mapping):
+            records = [first, *islice(rows, min(map(_batch_rows, first.values()), default=1))]
+            if layout is None:
+                name, layout = choose_columns(dict.fromkeys(chain.from_iterable(records)), wanted)
+            columns = {role: [record.get(column) for record in records] for role, column in layout.items()}
+            if _is_token(cell := first.get(name)):
+                raise ValueError(f"{name} must hold text or a list of token ids in each row, but has {brief(cell)}.")
+            yield Batch(name, _unambiguous([record.get(name) for record in records]), **columns)
+        else:
+            yield Batch(None, _unambiguous([first, *islice(rows, _batch_rows(first))]))
+
+
+def _unambiguous(rows: list[Any]) -> list[Any]:
+    """Refuses rows that hold several sequences: a `TensorDataset`'s, or those that a `DataLoader` has transposed."""
+    row = rows[0]
+    if not isinstance(row, tuple | list) or len(row) < 2 or all(map(_is_token, row[:2])):
+        return rows
+    if isinstance(row, tuple) or any(map(is_numeric_array, row[:2])):
+        raise ValueError(_UNNAMED)
+    return rows
+
+
+def _first(values: Any) -> Any:
+    if is_arrow(values):
+        values = arrow_array(values[:1]).to_pylist()
+    return next(iter(values[:1] if is_numeric_array(values) else values), None)  # A tensor's iterator makes every row.
+
+
+def _is_token(value: Any) -> bool:
+    return isinstance(value, Integral) or (is_numeric_array(value) and value.ndim == 0)
+
+
+def _batch_rows(row: Any) -> int:
+    length = math.prod(row.shape) if hasattr(row, "shape") else len(row) if isinstance(row, Sized) else 1
+    return min(_MAX_BATCH_ROWS, max(1, _BATCH_TOKENS // max(1, length)))

@@ -1,0 +1,82 @@
+"""Which files a corpus has, and the format of each."""
+
+import glob
+import os
+from collections.abc import Iterable
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import NamedTuple
+
+from synthetic_zipf.foundations.refusals import brief, unknown
+
+_PROSE = "txt text md markdown rst adoc org tex raw tokens log html htm xml"
+_CODE = (
+    "py pyi c h cc cpp cxx hpp cu cs java kt scala go rs swift js mjs jsx ts tsx css php rb pl pm lua r hs ml sh sql "
+    "toml yaml yml ini cfg"
+)
+FORMATS = {
+    "text": f"{_PROSE} {_CODE}".split(),
+    "jsonl": ["jsonl", "jsonlines", "ndjson", "ldjson", "jl"],
+    "json": ["json"],
+    "csv": ["csv"],
+    "tsv": ["tsv"],
+    "parquet": ["parquet", "parq", "pq"],
+    "arrow": ["arrow", "arrows", "feather", "ipc"],
+}
+"""Each format's suffixes."""
+
+_FORMAT_OF = {f".{suffix}": name for name, suffixes in FORMATS.items() for suffix in suffixes}
+_CODEC_OF = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2", ".lz4": "lz4"}
+
+# What `datasets`, the Hub, Spark and `export` keep beside the data.
+_NOT_DATA = (
+    *("README", "README.md", "LICENSE", "LICENSE.md", "LICENSE.txt", "_SUCCESS", "_*metadata", "*.manifest.json"),
+    *("dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json", "cache-*.arrow"),
+)
+
+
+class CorpusFile(NamedTuple):
+    path: Path
+    format: str
+    codec: str | None
+
+
+def find_files(names: Iterable[str | os.PathLike[str]], format: str | None) -> list[CorpusFile]:
+    """The files that `names` stand for, each once, in order. Each name is a file, a folder or a glob."""
+    if format is not None and format not in FORMATS:
+        raise unknown("format", format, FORMATS)
+    paths = {path.resolve(): path for name in names for path in _expand(os.path.expanduser(name))}  # noqa: PTH111
+    return [_recognise(path, format) for path in paths.values()]
+
+
+def _expand(name: str) -> list[Path]:
+    if os.path.isfile(name):  # noqa: PTH113  # Path.is_file raises on a long text that was given for a name.
+        return [Path(name)]
+    if not (matches := glob.glob(glob.escape(name)) or glob.glob(name, recursive=True)):  # noqa: PTH207
+        raise ValueError(
+            f"{brief(name)} does not exist: name a local file, a folder or a glob, or pass texts as {{'text': texts}}."
+        )
+    found: list[Path] = []
+    for match in sorted(matches):
+        inside = glob.glob("**", root_dir=match, recursive=True) if Path(match).is_dir() else [""]  # noqa: PTH207
+        found += filter(_is_data, (Path(match, part) for part in sorted(inside)))
+    if not found:
+        raise ValueError(f"{name} holds no data files.")
+    return found
+
+
+def _is_data(path: Path) -> bool:
+    is_aside = "__pycache__" in path.parts or any(fnmatch(path.name, pattern) for pattern in _NOT_DATA)
+    return not is_aside and path.is_file()
+
+
+def _recognise(path: Path, format: str | None) -> CorpusFile:
+    codec = _CODEC_OF.get(path.suffix.lower())
+    format = format or _FORMAT_OF.get((path.with_suffix("") if codec else path).suffix.lower())
+    if format is None:
+        raise ValueError(
+            f"The format of {path} cannot be told from its name: give --format (or format=) as one of "
+            f"{', '.join(FORMATS)}, or leave the file out with a glob. "
+            f"Of compressed files, {', '.join(_CODEC_OF)} are read."
+        )
+    return CorpusFile(path, format, codec)

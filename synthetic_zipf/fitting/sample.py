@@ -1,0 +1,126 @@
+"""Takes the tokens to fit from across a corpus, in bounded time and memory."""
+
+import heapq
+import random
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from datasets.utils import tqdm
+
+from synthetic_zipf.entropy.blocks import Block
+from synthetic_zipf.fitting.corpus import PIECE_LENGTH, Corpus, Piece
+
+SAMPLE_CHARACTERS = 1 << 24
+SAMPLE_TOKENS = 1 << 22
+STREAM_SAMPLES = 4
+"""A stream is read for this many times the sample's limit."""
+
+_PASSAGES_AT_ONCE = 32
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """How much of what was read went into the sample. `unit` is characters, or tokens for a column of ids."""
+
+    unit: str
+    sampled: int
+    read: int
+    is_read_to_end: bool
+    empty_records: int
+
+
+class _Passage(NamedTuple):
+    """Consecutive pieces. The sample is the passages with the highest tickets."""
+
+    ticket: float
+    start: int
+    size: int
+    pieces: list[Piece]
+
+
+def sample_tokens(corpus: Corpus, backend: Any) -> tuple[Block, Coverage]:
+    """Every token of `corpus`, or where that is too many, those of passages chosen at random, in the corpus's order."""
+    kept: list[_Passage] = []
+    unit, held, read, is_read_to_end = "characters", 0, 0, True
+    for passage in _passages(corpus):
+        unit = _unit(passage, unit if read else None, backend)
+        limit = SAMPLE_CHARACTERS if unit == "characters" else SAMPLE_TOKENS
+        if corpus.is_stream and read >= STREAM_SAMPLES * limit:
+            is_read_to_end = False
+            break
+        heapq.heappush(kept, passage)
+        held, read = held + passage.size, read + passage.size
+        while held > limit:
+            held -= heapq.heappop(kept).size
+
+    kept.sort(reverse=True)
+    if kept and unit == "characters":
+        kept = _tokenized(kept, backend)
+    coverage = Coverage(unit, sum(passage.size for passage in kept), read, is_read_to_end, corpus.empty_records)
+    return _joined(sorted(kept, key=lambda passage: passage.start)), coverage
+
+
+def _passages(pieces: Iterable[Piece]) -> Iterator[_Passage]:
+    """Bundles short documents, so that the sample is drawn in units of about one size."""
+    lottery = random.Random(0)
+    bundle: list[Piece] = []
+    start = size = 0
+    for piece in pieces:
+        bundle.append(piece)
+        size += len(piece.content)
+        if size >= PIECE_LENGTH // 2:
+            yield _Passage(lottery.random(), start, size, bundle)
+            bundle, start, size = [], start + size, 0
+    if bundle:
+        yield _Passage(lottery.random(), start, size, bundle)
+
+
+def _unit(passage: _Passage, so_far: str | None, backend: Any) -> str:
+    kinds = {type(piece.content) for piece in passage.pieces}
+    units = {"characters" if issubclass(kind, str) else "tokens" for kind in kinds}
+    if len(units | {so_far} - {None}) > 1:
+        raise ValueError("The corpus mixes text and token ids: fit one or the other.")
+    if "characters" in units and backend is None:
+        raise ValueError("Text needs a fast tokenizer, one with a tokenizer.json: give --tokenizer (or tokenizer=).")
+    return units.pop()
+
+
+def _tokenized(passages: list[_Passage], backend: Any) -> list[_Passage]:
+    """The first of `passages`, with ids in place of text, until they hold enough tokens."""
+    backend = type(backend).from_str(backend.to_str())  # A copy, since its settings are the caller's.
+    backend.no_truncation()
+    backend.no_padding()
+    done: list[_Passage] = []
+    tokens = 0
+    for start in tqdm(range(0, len(passages), _PASSAGES_AT_ONCE), desc="Tokenizing", unit=" batches", leave=False):
+        batch = passages[start : start + _PASSAGES_AT_ONCE]
+        # JSON can hold half of a surrogate pair, which no tokenizer takes.
+        texts = [str(text).encode(errors="replace").decode() for passage in batch for text, _ in passage.pieces]
+        encodings = iter(backend.encode_batch_fast(texts, add_special_tokens=False))
+        for passage in batch:
+            pieces = [Piece(np.array(next(encodings).ids, np.int64), piece.continues) for piece in passage.pieces]
+            done.append(passage._replace(pieces=pieces))
+            if (tokens := tokens + sum(len(piece.content) for piece in pieces)) >= SAMPLE_TOKENS:
+                return done
+    return done
+
+
+def _joined(passages: list[_Passage]) -> Block:
+    """A document begins where one did in the corpus, and after each passage that was left out."""
+    parts: list[Any] = [np.zeros(0, np.int64)]
+    starts: list[int] = []
+    tokens, end = 0, None
+    for passage in passages:
+        if passage.start != end:
+            starts.append(tokens)
+        end = passage.start + passage.size
+        for ids, continues in passage.pieces:
+            if not continues:
+                starts.append(tokens)
+            parts.append(ids)
+            tokens += len(ids)
+    continues_document = np.ones(tokens + 1, np.bool_)
+    continues_document[starts] = False
+    return Block(np.concatenate(parts), continues_document[:tokens])

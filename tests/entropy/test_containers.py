@@ -1,0 +1,203 @@
+"""Whatever holds the rows, `measure` gives one answer or a refusal."""
+
+import datasets
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.dataset
+import pytest
+import torch
+from support import records
+from torch.utils.data import DataLoader, Subset, TensorDataset
+
+import synthetic_zipf as sz
+from synthetic_zipf.entropy import containers
+from synthetic_zipf.training import TorchDataset
+
+PADDED = sz.Markov(vocab_size=16, seq_len=12, min_seq_len=2, num_samples=50, num_eval_samples=0)
+ROWS = PADDED.rows("train", range(50))
+IDS, MASK = (torch.tensor(ROWS[name]) for name in ("input_ids", "attention_mask"))
+DOCUMENTS = [ids[mask == 1].tolist() for ids, mask in zip(IDS, MASK, strict=True)]
+
+
+def figures(data):
+    measured = sz.measure(data)
+    return pytest.approx(measured.pop("repeated_share") | measured)
+
+
+def same(a, b):
+    return figures(a).expected == figures(b)
+
+
+@pytest.fixture(autouse=True)
+def small_batches(monkeypatch):
+    monkeypatch.setattr(containers, "_MAX_BATCH_ROWS", 17)
+
+
+def test_every_config_in_every_table(source):
+    rows = source.rows("train", range(203))
+    dataset = datasets.Dataset.from_list(records(source))
+    table, name = dataset.data.table, "input_ids" if "input_ids" in rows else "text"
+    holders = {
+        "dataset": dataset,
+        "as torch": dataset.with_format("torch", columns=[name]),
+        "shuffled": dataset.shuffle(0),
+        "column": dataset[name],
+        "pandas": dataset.to_pandas(),
+        "pandas on Arrow": table.to_pandas(types_mapper=pd.ArrowDtype),
+        "polars": pl.from_arrow(table),
+        "arrow": table,
+        "its wrapper": dataset.data,
+        "arrow batch": table.combine_chunks().to_batches()[0],
+        "arrow reader": table.to_reader(40),
+        "arrow dataset": pyarrow.dataset.dataset(table),
+        "arrow columns": {column: table[column] for column in table.column_names},
+        "torch": TorchDataset(source),
+        "records": records(source),
+        "generator": iter(records(source)),
+    }
+    assert [kind for kind, data in holders.items() if not same(data, rows)] == []
+
+
+@pytest.mark.slow
+def test_loaded_and_streamed(source):
+    rows = source.rows("train", range(203))
+    cached, streams = (sz.load_dataset(source, streaming=flag) for flag in (False, True))
+    stream = streams["train"]
+    for data in (cached["train"], pl.from_arrow(cached["train"].data.table), stream, stream.map(dict)):
+        assert same(data, rows)
+    assert same(stream["input_ids" if "input_ids" in rows else "text"], rows)
+    assert sz.measure(cached)["train"] == sz.measure(cached["train"])
+    assert list(sz.measure(streams)) == ["train", "validation", "test"]
+
+
+def test_arrays_of_any_layout():
+    ids = torch.randint(0, 9, (6, 7), generator=torch.Generator().manual_seed(0))
+    for data in (ids, ids[:, 1:], ids.T, ids.numpy().astype(np.uint8), ids.to(torch.int16), ids.numpy().astype(">u2")):
+        assert same(data, data.tolist())
+    rows = ids.tolist()
+    cube = datasets.Features({"input_ids": datasets.Array2D((3, 7), "int32")})
+    for data in (
+        ids.reshape(2, 3, 7),
+        list(ids),
+        tuple(map(tuple, rows)),
+        TensorDataset(ids),
+        DataLoader(TensorDataset(ids), batch_size=4),
+        datasets.Dataset.from_dict({"input_ids": ids.reshape(2, 3, 7).tolist()}, cube),
+        pa.array([None, *rows], pa.list_(pa.int8(), 7)),
+        pd.Series([None, *rows]),
+        pl.Series(rows),
+    ):
+        assert same(data, rows)
+    flat = ids.flatten().tolist()
+    column = datasets.Dataset.from_dict({"id": flat})["id"]
+    for data in (flat, iter(flat), list(ids.flatten()), pd.Series(flat), pl.Series(flat), pa.array(flat), column):
+        assert same(data, [flat])
+
+
+def test_a_bare_column_finds_its_own_mask():
+    dataset = datasets.Dataset.from_dict({"input_ids": IDS, "attention_mask": MASK, "other": IDS})
+    for column in (
+        dataset.with_format("numpy")["input_ids"],
+        dataset.to_iterable_dataset()["input_ids"],
+        dataset.remove_columns("input_ids")["other"],
+        dataset.rename_columns({n: f"decoder_{n}" for n in ("input_ids", "attention_mask")})["decoder_input_ids"],
+        datasets.Dataset.from_dict({"inner": list(dataset)})["inner"]["input_ids"],
+    ):
+        assert same(column, DOCUMENTS)
+    assert same(dataset["other"], IDS)
+
+
+def test_a_transform_is_applied():
+    def tokenize(batch):
+        rows = [torch.tensor([int(word) for word in text.split()]) for text in batch["text"]]
+        ids = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True)
+        return {"input_ids": ids, "attention_mask": ids > 0}
+
+    texts = datasets.Dataset.from_dict({"text": [" ".join(map(str, [*d, 7])) for d in DOCUMENTS]})
+    expected = [[*document, 7] for document in DOCUMENTS]
+    assert same(texts.with_transform(tokenize), expected)
+    halved = datasets.Dataset.from_dict({"input_ids": DOCUMENTS}).with_transform(
+        lambda batch: {"input_ids": [[token // 2 for token in row] for row in batch["input_ids"]]}
+    )
+    for data in (halved, halved["input_ids"], halved.shuffle(0), Subset(halved, range(50))):
+        assert same(data, [[token // 2 for token in document] for document in DOCUMENTS])
+
+
+def test_batches_from_a_loader_are_rows():
+    dataset = TorchDataset(PADDED)
+    assert same(DataLoader(dataset, batch_size=8), DOCUMENTS)
+    assert same(dataset[:]["labels"].split(8), DOCUMENTS)
+
+
+def test_a_torch_dataset_ends_at_its_length():
+    class Endless(torch.utils.data.Dataset):
+        def __len__(self):
+            return 50
+
+        def __getitem__(self, index):
+            return DOCUMENTS[index % 50]
+
+    assert same(Endless(), DOCUMENTS)
+
+
+def test_text_in_any_column():
+    texts = [None, "a b a", "", "b c"]
+    for data in (
+        pd.Series(texts),
+        pl.Series(texts),
+        pl.DataFrame({"text": texts}, {"text": pl.Categorical}),
+        np.array(texts[1:]),
+        datasets.Dataset.from_dict({"body": texts})["body"],
+        [{"text": text} if text else {} for text in texts],
+    ):
+        assert same(data, [[0, 1, 0], [1, 2]])
+    assert same({"text": "a b a"}, [0, 1, 0])
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        TensorDataset(IDS, MASK),
+        TensorDataset(MASK[:, 0], IDS),
+        Subset(TensorDataset(IDS, MASK[:, 0]), [1, 2]),
+        DataLoader(TensorDataset(IDS, MASK), batch_size=8),
+        TensorDataset(IDS, MASK)[0],
+        TensorDataset(IDS, MASK)[:],
+        [IDS, IDS, MASK],
+        list(zip(IDS.tolist(), MASK.tolist(), strict=True)),
+        DataLoader([{"input_ids": row} for row in IDS.tolist()], batch_size=8),
+        DataLoader(IDS.tolist(), batch_size=8),
+    ],
+    ids=range(10),
+)
+def test_columns_without_names_are_refused(data):
+    with pytest.raises(ValueError, match="columns without names"):
+        sz.measure(data)
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (np.ones(3), "integers"),
+        ([0.5, 1.5], "integers"),
+        (torch.ones(3, dtype=torch.bfloat16), "integers"),
+        (pa.table({"input_ids": [[1, None]]}), "has a null"),
+        (pa.table({"input_ids": [1, 2]}), "list of integers in each row"),
+        ([{"input_ids": 1}], "in each row"),
+        ([[1], 2], "mixes rows and single ids"),
+        ({"tokens": [1]}, "no input_ids or text"),
+        (pl.DataFrame({"tokens": [[1]]}), "no input_ids or text"),
+        ({"input_ids": {0: [1, 2]}}, "must hold rows"),
+        ({"text": [1]}, "strings"),
+        ({"input_ids": [[1, 2]], "attention_mask": [[1]]}, "differ in shape"),
+        ({"input_ids": [[1]] * 17, "attention_mask": [[1]] * 18}, "differ in shape"),
+        ("some text", "list of texts"),
+        (sz.Zipf(), "metrics"),
+        (None, "cannot be measured"),
+    ],
+)
+def test_refusals(data, message):
+    with pytest.raises(ValueError, match=message):
+        sz.measure(data)

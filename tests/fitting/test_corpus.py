@@ -1,0 +1,215 @@
+"""However a corpus is kept, the same tokens are fitted, or the cause is named."""
+
+import bz2
+import gzip
+import itertools
+import json
+
+import datasets
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.feather
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import synthetic_zipf as sz
+from synthetic_zipf.fitting import corpus, readers, sample
+
+DOCUMENTS = [[1, 2, 3], [4], [5, 6, 5, 6, 7]]
+TEXTS = ["w1 w2\nw3", "w4", "w5 w6 w5\t w6 w7"]
+TABLE = pa.table({"id": [0, 1, 2], "text": TEXTS})
+LINES = "".join(json.dumps(record) + "\n" for record in TABLE.to_pylist())
+
+
+@pytest.fixture
+def read(backend):
+    def documents_and_coverage(data, column=None, format=None):
+        pieces = corpus.Corpus(data, [column] if column else ["text", "input_ids"], format)
+        (ids, continues), coverage = sample.sample_tokens(pieces, backend)
+        return [part.tolist() for part in np.split(ids, np.flatnonzero(~continues)[1:])], coverage
+
+    return documents_and_coverage
+
+
+def written(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if isinstance(content, pa.Table):
+        pq.write_table(content, path)
+    else:
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return path
+
+
+def saved(write):
+    write(sink := pa.BufferOutputStream())
+    return sink.getvalue().to_pybytes()
+
+
+FILES = {
+    "a.jsonl": LINES,
+    "a.jsonlines": LINES,
+    "a.NDJSON": "\ufeff\r\n" + LINES.replace("\n", "\r\n \r\n"),
+    "lines.json": LINES.strip(),
+    "array.json": "\ufeff\n" + json.dumps(TABLE.to_pylist(), indent=2),
+    "strings.json": json.dumps(TEXTS),
+    "a.jsonl.gz": b"".join(gzip.compress(line.encode()) for line in LINES.splitlines(keepends=True)),
+    "a.json.zst": pa.compress(LINES.encode(), "zstd", asbytes=True),
+    "a.csv": TABLE.to_pandas().to_csv(),
+    "excel.csv": "\ufeff" + TABLE.to_pandas().to_csv(sep=";", index=False).replace("\n", "\r\n"),
+    "one column.csv.bz2": bz2.compress(TABLE.to_pandas()["text"].to_csv(index=False).encode()),
+    "typed.csv": 'ID, Text \n0,"w1 w2 w3"\n  \n1,w4\n\n2,w5 w6 w5 w6 w7',
+    "a.tsv": TABLE.to_pandas().to_csv(sep="\t"),
+    "a[1].parquet": TABLE,
+    "a.parquet.gz": gzip.compress(saved(lambda sink: pq.write_table(TABLE, sink))),
+    "a.feather": saved(lambda sink: pyarrow.feather.write_feather(TABLE, sink)),
+    "a.arrow": saved(lambda sink: pa.ipc.new_stream(sink, TABLE.schema).write(TABLE)),
+}
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_every_table_format(name, read, tmp_path):
+    assert read(written(tmp_path / name, FILES[name]))[0] == DOCUMENTS
+
+
+def test_text_is_one_document_however_long_its_lines(read, tmp_path):
+    ids = (np.arange(20_000) % 1999 + 1).tolist()
+    words = [f"w{i}" for i in ids]
+    files = {
+        "a.txt": " ".join(words),
+        "a.py": "\ufeff" + "\r\n".join(words),
+        "a.md.gz": gzip.compress(" ".join(words).encode()),
+    }
+    for name, content in files.items():
+        assert read(written(tmp_path / name, content))[0] == [ids]
+    assert read(written(tmp_path / "a.jsonl", json.dumps({"text": " ".join(words)})))[0] == [ids]
+    assert read(np.array(ids))[0] == [ids]
+
+
+def test_a_format_can_be_named(read, tmp_path):
+    assert read(written(tmp_path / "part-0.gz", gzip.compress(LINES.encode())), format="jsonl")[0] == DOCUMENTS
+    with pytest.raises(ValueError, match="did you mean 'jsonl'"):
+        read(tmp_path, format="jsonls")
+
+
+def test_folders_globs_and_lists(read, tmp_path):
+    names = ["a.txt", "b/c.jsonl", "b/d.parquet"]
+    contents = [TEXTS[0], LINES.splitlines()[1], TABLE[2:]]
+    paths = [written(tmp_path / name, content) for name, content in zip(names, contents, strict=True)]
+    for aside in ("README.md", ".git/HEAD", "b/.DS_Store", "b/_SUCCESS", "__pycache__/a.pyc"):
+        written(tmp_path / aside, "w9")
+    for data in (tmp_path, f"{tmp_path}/*", f"{tmp_path}/**/*", paths, iter(paths), set(paths), [tmp_path, paths[0]]):
+        assert read(data)[0] == DOCUMENTS
+    assert read(tmp_path / "b" / "*.jsonl")[0] == [[4]]
+    written(tmp_path / "b" / "logo.png", "w9")
+    with pytest.raises(ValueError, match=r"logo\.png cannot be told"):
+        read(tmp_path)
+
+
+def test_datasets_streams_and_tables(read, tmp_path):
+    dataset = datasets.Dataset(TABLE)
+    dataset.save_to_disk(tmp_path / "saved")
+    stream = dataset.to_iterable_dataset()
+    records = TABLE.to_pylist()
+    holders = [dataset, dataset["text"], stream, TABLE, pl.from_arrow(TABLE), dataset.to_pandas(), pd.Series(TEXTS)]
+    for data in (*holders, {"text": TEXTS}, records, iter(records), tmp_path / "saved"):
+        assert read(data)[0] == DOCUMENTS
+    with pytest.raises(ValueError, match="pass one of them"):
+        read(datasets.DatasetDict(train=dataset))
+
+
+def test_a_column_of_token_ids(read, tmp_path):
+    padded = {"input_ids": [[1, 2, 3, 0], [0, 4], DOCUMENTS[2]], "attention_mask": [[1, 1, 1, 0], [0, 1], [1] * 5]}
+    packed = {"input_ids": [[1, 2, 3, 4], DOCUMENTS[2]], "position_ids": [[0, 1, 2, 0], range(5)]}
+    for data in (padded, packed, written(tmp_path / "a.parquet", pa.table(padded)), DOCUMENTS):
+        assert read(data)[0] == DOCUMENTS
+    lines = "\n".join(json.dumps({"ids": ids}) for ids in [None, *DOCUMENTS, []])
+    documents, coverage = read(written(tmp_path / "a.jsonl", lines), column="ids")
+    assert (documents, coverage.unit, coverage.read, coverage.empty_records) == (DOCUMENTS, "tokens", 9, 2)
+
+
+def test_records_without_the_column_are_counted(read, tmp_path):
+    empties = ['{"other": "w9"}', '{"text": null}', '{"text": ""}', '{"text": " "}', '{"text": NaN}']
+    documents, coverage = read(written(tmp_path / "a.jsonl", "\n".join([*empties, LINES, *empties[:1] * 3000])))
+    assert (documents, coverage.empty_records) == (DOCUMENTS, 3005)
+    assert read(written(tmp_path / "a.csv", "id,text\n1,\n2,NA\n3,w4\n"))[0] == [[0], [4]]
+    assert read(tmp_path / "a.csv")[1].empty_records == 1
+
+
+def test_half_a_surrogate_pair_is_an_unknown_character(read, tmp_path):
+    assert read(written(tmp_path / "a.jsonl", r'{"text": "w1 \ud83d w2"}'))[0] == [[1, 0, 2]]
+
+
+@given(st.text("ab \n", max_size=300), st.integers(1, 40))
+def test_cutting_between_words_loses_nothing(text, size):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(corpus, "PIECE_LENGTH", size)
+        pieces = list(corpus._between_words(text[i : i + size] for i in range(0, len(text), size)))
+    assert "".join(piece.content for piece in pieces) == text
+
+
+@pytest.mark.parametrize(("limit", "value"), [("SAMPLE_CHARACTERS", 60_000), ("SAMPLE_TOKENS", 20_000)])
+def test_a_large_input_is_sampled_from_end_to_end(limit, value, read, tmp_path, monkeypatch):
+    monkeypatch.setattr(sample, limit, value)
+    for module in (corpus, sample):
+        monkeypatch.setattr(module, "PIECE_LENGTH", 300)
+    documents, coverage = read([written(tmp_path / f"{i}.txt", f"w{i + 1} " * 30_000) for i in range(4)])
+    ids = np.concatenate(documents)
+    assert (coverage.read, coverage.is_read_to_end) == (360_000, True)
+    assert len(ids) == pytest.approx(20_000, abs=101) == coverage.sampled / 3
+    assert np.bincount(ids)[1:] / len(ids) == pytest.approx([0.25] * 4, abs=0.08)
+    assert len(documents) > 100  # Passages that were not neighbours are not joined.
+
+
+def test_an_endless_stream_is_cut_short(read, monkeypatch):
+    monkeypatch.setattr(sample, "SAMPLE_TOKENS", 20_000)
+    _, coverage = read({"input_ids": [1, 2] * 500} for _ in itertools.count())
+    assert (coverage.is_read_to_end, coverage.read // 10_000) == (False, 8)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a", "w1", "cannot be told from its name: give --format"),
+        ("a.txt.xz", "w1", "cannot be told from its name"),
+        ("a.txt", "café".encode("cp1252"), "another encoding than UTF-8"),
+        ("a.txt", "text".encode("utf-16"), "another encoding than UTF-8"),
+        ("a.txt", "text".encode("utf-16-le"), "UTF-16"),
+        ("a.txt.gz", gzip.compress(LINES.encode())[:-12], "a.txt.gz cannot be read"),
+        ("a.txt.zst", "w1 w2 w3", "a.txt.zst cannot be read"),
+        ("a.csv", "body\nw1", r"no column 'text'.*\['body'\]"),
+        ("a.csv", "id,text\n1,w1,w2", "Expected 2 columns"),
+        ("a.csv", 'text\n"[1, 2]"', "holds numbers"),
+        ("a.jsonl", '{"body": "w1"}', r"no column 'text'.*\['body'\]"),
+        ("a.jsonl", '{"text": "w1"}\n{"text": \n', "line 2 is not a JSON object"),
+        ("a.jsonl", '{"text": "w1"}\n"w2"', "line 2 is not a JSON object"),
+        ("a.json", '[\n{"text": "w1"},\n{"text": }\n]', "line 3 is not a JSON object"),
+        ("a.json", json.dumps(["w1"] * 300), "past the limit"),
+        ("a.jsonl", '{"text": "w1"}\n{"text": [1]}', "column of text"),
+        ("a.jsonl", '{"input_ids": ["w1"]}', "must hold integers"),
+        ("a.parquet", pa.table({"body": ["w1"]}), "no column 'text'"),
+        ("a.parquet", "not Parquet", "cannot be read"),
+        ("a.arrow", "not Arrow", "cannot be read"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and len(value) < 12 else "",
+)
+def test_refusals(name, content, message, read, tmp_path, monkeypatch):
+    monkeypatch.setattr(readers, "_MAX_JSON_CHARACTERS", 1000)
+    with pytest.raises(ValueError, match=message):
+        read(written(tmp_path / name, content))
+
+
+def test_what_is_no_corpus(backend, tmp_path):
+    mixed = [written(tmp_path / "a/a.txt", "w1"), written(tmp_path / "a/a.jsonl", '{"input_ids": [1]}')]
+    (tmp_path / "empty").mkdir()
+    for data, message in [
+        (tmp_path / "none.txt", "does not exist"),
+        (["Some text, and no file's name. " * 200], "does not exist"),
+        (tmp_path / "empty", "no data files"),
+        (mixed, "mixes text and token ids"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            sz.fit(data, backend)
