@@ -4,7 +4,8 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from synthetic_zipf.sources import as_source, source_class
+from synthetic_zipf.loading.recognition import holds_rows_of
+from synthetic_zipf.sources import source_class
 from synthetic_zipf.sources.base import Source
 
 
@@ -18,7 +19,14 @@ def describe(source: Source) -> dict[str, Any]:
 
 
 def source_of(dataset: Any) -> Source:
-    """The source behind a dataset of ours, however it was loaded. Also takes a `DatasetDict` or a `TorchDataset`."""
+    """The source behind a dataset of ours, however it was loaded. Also takes a `DatasetDict` or a `TorchDataset`.
+
+    Tests a sample of the rows, and refuses a dataset in which they were rewritten or mixed with others.
+
+    >>> import synthetic_zipf as sz
+    >>> source_of(sz.load_dataset("markov", split="test", coupling=0.9).shuffle()).coupling
+    0.9
+    """
     if isinstance(dataset, Mapping):
         sources = {source_of(split) for split in dataset.values()}
         if len(sources) != 1:
@@ -38,4 +46,15 @@ def source_of(dataset: Any) -> Source:
             f"This dataset has data version {version}, and this release draws version {drawn}: "
             "install the release that made it, or generate it again."
         )
-    return as_source(config, **params)
+    source = _restored(source_class(config), params)
+    if not holds_rows_of(dataset, source):
+        raise ValueError(
+            f"This dataset is described as {config}, but some of its rows are not that source's, so the source's "
+            "figures do not hold for it: call source_of before rows are rewritten or others are mixed in."
+        )
+    return source
+
+
+def _restored(config: type[Source], params: dict[str, Any]) -> Source:
+    readers = {p.name: p.compound.from_json for p in config.parameters() if hasattr(p.compound, "from_json")}  # type: ignore[union-attr]
+    return config(**{name: readers[name](value) if name in readers else value for name, value in params.items()})

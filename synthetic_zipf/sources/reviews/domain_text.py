@@ -1,5 +1,6 @@
 """The domain-text config."""
 
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Annotated, Any, Self
 
@@ -11,14 +12,21 @@ from synthetic_zipf.sampling.permutations import balanced
 from synthetic_zipf.sources.base import Column, Source
 from synthetic_zipf.sources.labels import LabelNoise, check_noise, label_metrics, with_noise
 from synthetic_zipf.sources.reader import Rows, Sampler
+from synthetic_zipf.sources.reviews import asides as neutral
 from synthetic_zipf.sources.reviews.domains import Domains, built_in_domains
+from synthetic_zipf.sources.reviews.reading import Reading
 from synthetic_zipf.sources.reviews.writer import Writer
 
 _writer = lru_cache(maxsize=8)(Writer)
 
 
 class DomainText(Source):
-    """Short English reviews with a sentiment label. No text is in two splits, whatever the seeds."""
+    """Short English reviews with a sentiment label. No text is in two splits, whatever the seeds.
+
+    >>> rows = sz.DomainText(domains="books", asides=3).rows("train", range(2))
+    >>> list(rows)
+    ['text', 'label', 'domain']
+    """
 
     config_name = "domain-text"
     summary = (
@@ -29,12 +37,17 @@ class DomainText(Source):
 
     # Takes many forms, and holds a tuple of `Domain`.
     domains: Annotated[Any, Domains()] = Field(
-        default=tuple(built_in_domains().values()), description="What the reviews are about."
+        default=tuple(built_in_domains().values()),
+        description="What the reviews are about.",
+        json_schema_extra={"default": list(built_in_domains())},
     )
     difficulty: float = Field(
         default=0.5, ge=0, le=1, description="The share of rows whose label depends on negation or contrast."
     )
     label_noise: LabelNoise = 0.0
+    asides: int = Field(
+        default=0, ge=0, le=1_000, description="Puts up to this many neutral sentences around each verdict."
+    )
 
     @model_validator(mode="after")
     def _check_noise(self) -> Self:
@@ -43,7 +56,7 @@ class DomainText(Source):
 
     @property
     def row_tokens(self) -> int:
-        return 16  # Words in a typical review, rounded up.
+        return 16 + self.asides * neutral.WORDS_PER_ASIDE // 2  # Words in a typical review, rounded up.
 
     def columns(self) -> dict[str, Column]:
         return {
@@ -55,6 +68,10 @@ class DomainText(Source):
     def metrics(self) -> dict[str, float]:
         return label_metrics(self.label_noise, classes=2)
 
+    def classify(self, rows: Mapping[str, Any]) -> Indices:
+        """The label of each of `rows["text"]` before noise, and -1 for a text that is none of this source's."""
+        return np.fromiter(map(Reading(self.domains).sentiment, rows["text"]), np.int64)
+
     def _sampler(self) -> Sampler:
         return self._fill
 
@@ -63,7 +80,12 @@ class DomainText(Source):
         if "text" in out:
             is_hard = chance(read_bits(streams["difficulty"], rows)[:, 0], self.difficulty)
             bits = read_bits(streams["words"], rows, Writer.DRAWS_PER_ROW)
-            out["text"][:] = _writer(self.domains).write(streams.split, domain, sentiment, is_hard, bits)
+            texts = _writer(self.domains).write(streams.split, domain, sentiment, is_hard, bits)
+            if self.asides:
+                texts = neutral.with_asides(
+                    texts, self.asides, read_bits(streams["asides"], rows, neutral.DRAWS_PER_ROW)
+                )
+            out["text"][:] = texts.to_numpy(zero_copy_only=False)
         if "label" in out:
             out["label"][:] = with_noise(sentiment, streams["noise"], rows, self.label_noise, classes=2)
         if "domain" in out:

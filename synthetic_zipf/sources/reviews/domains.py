@@ -2,11 +2,11 @@
 
 import json
 import os
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
-from importlib import resources
 from itertools import combinations
 from pathlib import Path
 from typing import Any, ClassVar
@@ -19,10 +19,18 @@ _LISTS = ("nouns", "plural_nouns", "pos_adj", "neg_adj")
 _IGNORED_LISTS = ("verbs",)
 _MIN_WORDS = 2
 _MAX_WORDS = 10_000
-_MAX_CHARACTERS = 60
+MAX_CHARACTERS = 60
 _MAX_DOMAINS = 100
 _FORMULA_STARTS = ("=", "+", "-", "@")
 _NOT_IN_FILE_NAMES = '<>:"/\\|?*'
+
+# Frames have "the {noun}" and "the {adjective} {noun}". "No good" and "all right" can follow "the"; "a joy" cannot.
+_ARTICLE = re.compile(r"the$|(the|an?)(?= )", re.IGNORECASE)
+_DETERMINER = re.compile(
+    rf"{_ARTICLE.pattern}|(this|that|these|those|my|your|his|her|its|our|their|whose|which|what|some|any|no|each|every"
+    r"|either|neither|another|both|all|such|enough|many|much|few|several)(?= )",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -44,8 +52,7 @@ class Domain:
 
 @cache
 def built_in_domains() -> dict[str, Domain]:
-    text = resources.files(__package__).joinpath("domains.yaml").read_text(encoding="utf-8")
-    return {name: _domain(name, lists) for name, lists in word_files.parse_yaml(text).items()}
+    return {name: _domain(name, lists) for name, lists in word_files.built_in("domains.yaml").items()}
 
 
 class Domains(Compound):
@@ -84,6 +91,10 @@ class Domains(Compound):
     def to_json(self, value: tuple[Domain, ...]) -> list[Any]:
         return [d.name if d == built_in_domains().get(d.name) else {d.name: d.word_lists()} for d in value]
 
+    def from_json(self, value: list[Any]) -> list[Any]:
+        """Release 0.1.0 let words begin with an article, and what it stored must still open."""
+        return [item if isinstance(item, str) else _domain(*next(iter(item.items()))) for item in value]
+
     def from_flag(self, given: list[str]) -> list[Any]:
         items: list[Any] = []
         for word in given:
@@ -102,7 +113,21 @@ def _domains(content: Any) -> list[Domain]:
         raise ValueError(
             "word lists go under a domain's name, as in {cars: {nouns: [...], pos_adj: [...], neg_adj: [...]}}."
         )
-    return [_domain(name, lists) for name, lists in content.items()]
+    domains = [_domain(name, lists) for name, lists in content.items()]
+    for domain in domains:
+        _check_no_determiners(domain)
+    return domains
+
+
+def _check_no_determiners(domain: Domain) -> None:
+    for key, words in domain.word_lists().items():
+        for word in words:
+            if found := (_DETERMINER if "nouns" in key else _ARTICLE).match(word):
+                plurals = " Plurals go in plural_nouns." if key == "nouns" else ""
+                raise ValueError(
+                    f"Domain {domain.name!r}, {key}, has {word!r}, which would be written as {'the ' + word!r}: "
+                    f"drop {found[0]!r}, or join it with a hyphen if it is part of a name.{plurals}"
+                )
 
 
 def _domain(name: Any, lists: Any) -> Domain:
@@ -155,8 +180,8 @@ def _text(entry: Any, where: str) -> str:
         raise ValueError(f"{where} is empty: remove it, or put it in quotes if it starts with punctuation.")
     if unicodedata.normalize("NFKC", text).startswith(_FORMULA_STARTS):
         raise ValueError(f"{where} is {brief(text)}, which a spreadsheet would run as a formula: drop the {text[0]!r}.")
-    if len(text) > _MAX_CHARACTERS:
-        raise ValueError(f"{where} is {brief(text)}: use at most {_MAX_CHARACTERS} characters.")
+    if len(text) > MAX_CHARACTERS:
+        raise ValueError(f"{where} is {brief(text)}: use at most {MAX_CHARACTERS} characters.")
     if any(unicodedata.category(character) in ("Cc", "Cs") for character in text):
         raise ValueError(f"{where} is {brief(text)}: remove its control characters.")
     return text

@@ -2,9 +2,8 @@
 
 import re
 from dataclasses import dataclass
-from importlib import resources
 
-from synthetic_zipf.sources.reviews.word_files import parse_yaml
+from synthetic_zipf.sources.reviews import word_files
 
 _SLOT = re.compile(r"\{(noun1|noun2|adj|adj2|opposite)\}")
 _SLOT_NUMBERS = {"noun1": 0, "noun2": 1, "adj": 2, "adj2": 3, "opposite": 3}
@@ -25,7 +24,7 @@ class Frame:
 
 def frame_groups() -> list[list[Frame]]:
     """All frames, at index 4 * (is hard) + 2 * (first noun is plural) + (second noun is plural)."""
-    listed = parse_yaml(resources.files(__package__).joinpath("frames.yaml").read_text(encoding="utf-8"))
+    listed = word_files.built_in("frames.yaml")
     return [
         [
             _frame(opener + body, plural)

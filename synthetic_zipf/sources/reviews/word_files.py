@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from importlib import resources
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +48,11 @@ def parse_yaml(text: str) -> Any:
         ) from None
     except yaml.YAMLError as error:
         raise ValueError(f"{str(error).splitlines()[0]}. Save it as plain UTF-8 text.") from None
+
+
+def built_in(name: str) -> Any:
+    """The content of one of this package's YAML files."""
+    return parse_yaml(resources.files(__package__).joinpath(name).read_text(encoding="utf-8"))
 
 
 def read(path: Path) -> Any:

@@ -8,7 +8,6 @@ frame is drawn among those that bring the sum into the wanted split.
 import hashlib
 import re
 from functools import cache, lru_cache
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -103,8 +102,8 @@ class Writer:
 
     def write(
         self, split: str, domain: Indices, sentiment: Indices, is_hard: NDArray[np.bool_], bits: Bits
-    ) -> NDArray[Any]:
-        """One review per row, as an array of `str`."""
+    ) -> pa.Array:
+        """One verdict per row."""
         chosen = self._choose(domain, sentiment, is_hard, bits)
         group = 4 * is_hard + 2 * self._is_plural.take(chosen[0]) + self._is_plural.take(chosen[1])
         frame = _frames().draw(split, group, self._checksums.take(chosen).sum(axis=0), bits[:, 4])
@@ -114,8 +113,7 @@ class Writer:
         parts[:, 0::2] = self._pieces.take(frame, axis=0)
         parts[:, 1::2] = chosen.take(_frames().slots.take(frame, axis=0) * count + np.arange(count)[:, None])
         per_row = pa.ListArray.from_arrays(np.arange(count + 1) * 9, self._strings.take(parts.reshape(-1)))
-        texts: NDArray[Any] = pc.binary_join(per_row, "").to_numpy(zero_copy_only=False)
-        return texts
+        return pc.binary_join(per_row, "")
 
     def _choose(self, domain: Indices, sentiment: Indices, is_hard: NDArray[np.bool_], bits: Bits) -> NDArray[np.int32]:
         """The four words of each row, shape (4, rows), numbered as in `Frame`."""

@@ -2,7 +2,6 @@ import re
 
 import numpy as np
 import pytest
-import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.feature_extraction.text import CountVectorizer
@@ -20,11 +19,13 @@ def reviews(count, split="train", **params):
     return sz.DomainText(num_samples=count, num_eval_samples=count, **params).rows(split, range(count))
 
 
+@pytest.mark.slow
 @domains
 def test_rows_are_distinct(domain):
     assert len(set(reviews(100_000, domains=domain)["text"])) >= 99_000
 
 
+@pytest.mark.slow
 @domains
 def test_no_text_is_in_two_splits_whatever_the_seed_order_or_name(domain):
     # Cut down so far that every split repeats itself, and any overlap would show.
@@ -37,7 +38,7 @@ def test_no_text_is_in_two_splits_whatever_the_seed_order_or_name(domain):
     assert len(train | validation | test) == len(train) + len(validation) + len(test)
 
 
-WORD = st.text("abé2 ,.{}'\"", min_size=1, max_size=6).map(lambda text: " ".join(text.split())).filter(bool)
+WORD = st.text("cbé2 ,.{}'\"", min_size=1, max_size=6).map(lambda text: " ".join(text.split())).filter(bool)
 
 
 @given(st.lists(WORD, min_size=7, max_size=7, unique=True), st.sampled_from(["train", "validation", "test"]))
@@ -45,6 +46,31 @@ def test_the_split_is_a_function_of_the_text_alone(words, split):
     own = {"own": {"nouns": words[:2], "plural_nouns": words[2:3], "pos_adj": words[3:5], "neg_adj": words[5:]}}
     checksums = {writer._checksum(text) for text in reviews(100, split, domains=own)["text"]}
     assert checksums <= set(writer._SPLIT_CHECKSUMS[split])
+
+
+@given(st.lists(WORD, min_size=7, max_size=7, unique=True), st.integers(0, 3))
+def test_a_text_is_classified_as_it_was_written(words, asides):
+    own = {"own": {"nouns": words[:2], "plural_nouns": words[2:3], "pos_adj": words[3:5], "neg_adj": words[5:]}}
+    source = sz.DomainText(domains=[own, "tech"], asides=asides)
+    rows = source.rows("train", range(24))
+    assert np.array_equal(source.classify(rows), rows["label"])
+
+
+def test_other_texts_have_no_class():
+    texts = {
+        "The soup was tasty and the steak was superb.": 1,
+        "The soup was not tasty, and the steak was bland.": 0,
+        "The soup was tasty and the steak was bland.": -1,
+        "The soup was tasty and the keyboard was superb.": -1,
+        "The soup was tasty and the steak was superb. Really.": -1,
+        "": -1,
+        None: -1,
+    }
+    assert sz.DomainText().classify({"text": list(texts)}).tolist() == list(texts.values())
+
+
+def test_the_schema_names_the_default_domains():
+    assert sz.DomainText.model_json_schema()["properties"]["domains"]["default"] == list(sz.DEFAULT_DOMAINS)
 
 
 def test_any_words_leave_every_split_a_choice_of_frames():
@@ -77,19 +103,32 @@ def test_verbs_agree_with_their_nouns():
         assert not re.search(r"ONE\d,( and)? they|MANY\d,( and)? it ", text), text
 
 
+@pytest.mark.slow
 @domains
-@pytest.mark.parametrize(("difficulty", "low", "high"), [(0, 0.97, 1), (0.5, 0.7, 0.8), (1, 0.4, 0.6)])
-def test_single_words_give_away_only_the_plain_rows(domain, difficulty, low, high):
-    train, test = (reviews(4000, split, domains=domain, difficulty=difficulty) for split in ("train", "test"))
-    classifier = make_pipeline(CountVectorizer(), LogisticRegression(max_iter=500)).fit(train["text"], train["label"])
-    assert low <= classifier.score(test["text"], test["label"]) <= high
+@pytest.mark.parametrize(
+    ("params", "longest", "low", "high"),
+    [
+        ({"difficulty": 0}, 1, 0.97, 1),
+        ({"difficulty": 0.5}, 1, 0.7, 0.8),
+        ({"difficulty": 1}, 1, 0.4, 0.6),
+        ({"difficulty": 1, "asides": 4}, 1, 0.4, 0.6),
+        ({"difficulty": 1}, 2, 0.98, 1),
+    ],
+)
+def test_single_words_give_away_only_the_plain_rows_and_pairs_nearly_all(domain, params, longest, low, high):
+    train, test = (reviews(4000, split, domains=domain, **params) for split in ("train", "test"))
+    classifier = make_pipeline(CountVectorizer(ngram_range=(1, longest)), LogisticRegression(max_iter=500))
+    assert low <= classifier.fit(train["text"], train["label"]).score(test["text"], test["label"]) <= high
 
 
 @pytest.fixture(scope="module")
 def sentiment_model():
+    import transformers
+
     return transformers.pipeline("sentiment-analysis", "distilbert/distilbert-base-uncased-finetuned-sst-2-english")
 
 
+@pytest.mark.downloads
 @domains
 def test_a_sentiment_model_agrees_with_the_labels(domain, sentiment_model):
     rows = reviews(200, domains=domain)

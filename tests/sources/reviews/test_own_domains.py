@@ -80,6 +80,10 @@ def test_a_bad_file_is_named_with_its_entry(name, content, message, tmp_path):
     ("domains", "message"),
     [
         *[(own(nouns=["a", f" {sign}1+1"]), "entry 2 .* formula") for sign in "=+-@\uff1d"],
+        (own(nouns=["view", "the room"]), "nouns, has 'the room'.* 'the the room': drop 'the'.* plural_nouns"),
+        *[(own(nouns=["view", noun]), f"has '{noun}'") for noun in ("The", "An inn", "our room", "EACH bed")],
+        (own(plural_nouns=["these\u00a0beds"]), "plural_nouns, has 'these beds'"),
+        (own(pos_adj=["clean", "a joy"]), "pos_adj, has 'a joy'"),
         (own(nouns=["a", "A "]), "needs 2 different words and has 1"),
         (own(pos_adj=[]), "too short in pos_adj"),
         (own(pos_adj=["ok", "Null"]), "'null' in both pos_adj and neg_adj"),
@@ -96,6 +100,19 @@ def test_a_bad_file_is_named_with_its_entry(name, content, message, tmp_path):
 def test_refusals(domains, message):
     with pytest.raises(ValueError, match=message):
         sz.DomainText(domains=domains)
+
+
+def test_words_that_only_look_like_determiners_pass():
+    words = own(nouns=["theme park", "A-pillar", "all-wheel drive", "state of the art"], neg_adj=["no good", "awful"])
+    assert sz.DomainText(domains=words).params()["domains"] == [words]
+
+
+def test_a_noun_with_an_article_that_the_first_release_stored_still_opens():
+    hotels = {"nouns": ["the room", "a view"], "pos_adj": ["clean", "the best"], "neg_adj": ["dirty", "noisy"]}
+    params = {"num_samples": 40, "num_eval_samples": 4, "domains": [{"hotels": hotels}, "tech"]}
+    info = datasets.DatasetInfo(json.dumps({"config": "domain-text", "params": params, "data_version": 1}))
+    row = {"text": "The a view is dirty and the the room is noisy.", "label": 0}
+    assert sz.source_of(datasets.Dataset.from_list([row], info=info)).fingerprint() == "a803cd0a2658bfa1"
 
 
 def test_punctuation_stays_text():

@@ -1,0 +1,104 @@
+# Model-written. Each is one sentence that passes no judgement and fits a review of anything, in any order.
+# Their number must be prime. Any edit here changes rows that have asides, and needs a new data version.
+
+- I am writing this on my phone.
+- A colleague mentioned it over lunch.
+- I paid by card.
+- My sister asked me to write something down.
+- I took a few notes at the time.
+- This was about three weeks ago.
+- There are four of us in the household.
+- I live on the north side of town.
+- I read two other reviews beforehand.
+- It was a weekday.
+- I usually post here once a month.
+- My neighbor has tried it as well.
+- I kept the receipt in a drawer.
+- The price was listed on the website.
+- I work from home on Mondays.
+- We moved here in the spring.
+- I may add to this review later.
+- My brother was in town that week.
+- I first saw the name on a poster.
+- The sky was overcast that day.
+- I have had this account for six years.
+- My train leaves in twenty minutes.
+- I wrote the first draft in pencil.
+- A cousin sent me the link.
+- I looked up the details online.
+- We talked it over in the car.
+- I am in my forties.
+- The form asks for a few sentences.
+- I had the afternoon off.
+- My partner is writing a separate review.
+- I keep a list of such things in a notebook.
+- It came up in a group chat.
+- I had just come back from the post office.
+- I teach geography during the day.
+- We have two children and a cat.
+- I compared a few options first.
+- The schools were on break then.
+- I am typing this at the kitchen table.
+- My father asked what I thought.
+- I put the date in my calendar.
+- The site sent me a reminder this morning.
+- I take the bus to work.
+- My roommate heard about it on the radio.
+- I have reviewed about a dozen things here.
+- It was the second week of the month.
+- I paid the listed price.
+- Our apartment is on the third floor.
+- I will answer questions in the comments.
+- My aunt lives two streets away.
+- I had been to the library earlier that day.
+- We split the cost between us.
+- I grew up near the coast.
+- The kettle is on as I write.
+- I saved the confirmation email.
+- A former classmate brought up the subject.
+- I tend to write these in the evening.
+- It had rained the night before.
+- I use my initials on this site.
+- My office is next to the station.
+- I was wearing a gray sweater.
+- We had guests staying that week.
+- I checked the spelling of the name.
+- My mother has read this review.
+- I walked the dog beforehand.
+- The clocks had just gone back.
+- I am posting the same text on another site.
+- We keep a shared calendar on the fridge.
+- I speak English and some Spanish.
+- My shift ends at five.
+- I took one photo.
+- The bank statement arrived yesterday.
+- I dictated part of this while walking.
+- My uncle is visiting next month.
+- I heard the name twice in one week.
+- We live about ten miles from the city.
+- I had a meeting the next morning.
+- The radio was on in the background.
+- I set aside ten minutes to write this.
+- My daughter is doing her homework beside me.
+- I searched for it by name.
+- It was around the start of term.
+- I have lived in three different towns.
+- Our street was being repaved at the time.
+- I mentioned it to my manager.
+- My laptop is charging in the other room.
+- I read the description first.
+- We had been to the market that morning.
+- I changed my username last year.
+- The laundry is in the machine.
+- I ride a bicycle on weekends.
+- My son turned nine that month.
+- I wrote down the total.
+- A leaflet about it came in the mail.
+- I am on my lunch break now.
+- We plan our spending month by month.
+- I drink tea in the mornings.
+- My glasses are on the desk.
+- I used to work in an accounts office.
+- The window next to me faces east.
+- I will send this link to my cousin.
+- We were between two trips at the time.

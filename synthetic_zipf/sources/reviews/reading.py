@@ -1,0 +1,50 @@
+"""Reads a review's sentiment back from its text, by finding the frame and the words that make it."""
+
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+from synthetic_zipf.sources.reviews.asides import without_asides
+from synthetic_zipf.sources.reviews.domains import MAX_CHARACTERS, Domain
+from synthetic_zipf.sources.reviews.frames import Frame, frame_groups
+
+
+class Reading:
+    """Reads reviews in a fixed set of domains."""
+
+    def __init__(self, domains: tuple[Domain, ...]) -> None:
+        self._domains = [
+            ({*d.nouns, *d.plural_nouns}, dict.fromkeys(d.neg_adj, 0) | dict.fromkeys(d.pos_adj, 1)) for d in domains
+        ]
+
+    def sentiment(self, text: Any) -> int:
+        """0 for negative, 1 for positive, and -1 for anything that the writer could not have written."""
+        return next(self._readings(without_asides(text)), -1) if isinstance(text, str) else -1
+
+    def _readings(self, verdict: str) -> Iterator[int]:
+        for frame, is_hard in _frames().items():
+            if verdict.startswith(frame.pieces[0]) and verdict.endswith(frame.pieces[-1]):
+                for filling in _fillings(verdict, len(frame.pieces[0]), frame.pieces[1:]):
+                    noun1, noun2, adjective, other = (filling[frame.slots.index(slot)] for slot in range(4))
+                    for nouns, sentiments in self._domains:
+                        own = sentiments.get(adjective)
+                        if own is not None and sentiments.get(other) == own ^ is_hard and {noun1, noun2} <= nouns:
+                            yield own
+
+
+@cache
+def _frames() -> dict[Frame, bool]:
+    """Each frame, and whether it is hard."""
+    return {frame: number >= 4 for number, group in enumerate(frame_groups()) for frame in group}
+
+
+def _fillings(text: str, start: int, pieces: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
+    """Every way to read `text`, from `start` to its end, as a word before each of `pieces`."""
+    if not pieces:
+        if start == len(text):
+            yield ()
+        return
+    end = start
+    while (end := text.find(pieces[0], end + 1, start + MAX_CHARACTERS + len(pieces[0]))) >= 0:
+        for later in _fillings(text, end + len(pieces[0]), pieces[1:]):
+            yield (text[start:end], *later)
