@@ -8,26 +8,11 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from oracles import dense, zipf_law
 from scipy import stats
 from support import P_FLOOR, fits
 
 import synthetic_zipf as sz
-
-
-def zipf_law(count, exponent, offset=0.0):
-    weights = (np.arange(1, count + 1) + offset) ** -float(exponent)
-    return weights / weights.sum()
-
-
-def dense(source):
-    """The transition matrix, entry by entry from its definition."""
-    p = zipf_law(source.vocab_size - 1, source.zipf_param, source.zipf_offset)
-    w = {d: math.exp(-abs(d) / source.transition_temp) for d in (-3, -2, -1, 1, 2, 3)}
-    local = np.zeros((len(p), len(p)))
-    for i, j in np.ndindex(local.shape):
-        local[i, j] = source.coupling * w.get(j - i, 0) / sum(w.values()) * min(1, p[j] / p[i])
-    leftover = 1 - local.sum(axis=1)
-    return p, local + np.outer(leftover, p * leftover / (p @ leftover))
 
 
 @given(
@@ -182,3 +167,20 @@ def test_held_out_rows_are_in_no_split():
     source = sz.Markov(num_samples=500, num_eval_samples=500)
     seen = {row.tobytes() for split in source.split_sizes for row in source.rows(split, range(500))["input_ids"]}
     assert seen.isdisjoint(row.tobytes() for row in source.held_out(500)["input_ids"])
+
+
+def test_log_prob_takes_labels_and_whole_batches():
+    source = sz.Markov(vocab_size=64, seq_len=16, min_seq_len=2)
+    rows = source.rows("train", range(50))
+    scores = source.log_prob(rows["input_ids"], rows["attention_mask"])
+    assert np.array_equal(source.log_prob(rows["labels"]), scores)
+    assert np.array_equal(source.log_prob({name: torch.from_numpy(a) for name, a in rows.items()}), scores)
+
+
+def test_log_prob_refuses_packed_rows_that_it_would_score_wrongly():
+    source = sz.Markov(vocab_size=64, seq_len=16, min_seq_len=2, packed=True)
+    rows = source.rows("train", range(50))
+    with pytest.raises(ValueError, match="pass its position_ids"):
+        source.log_prob(rows["input_ids"])
+    with pytest.raises(ValueError, match="pass positions as position_ids="):
+        source.log_prob(rows["input_ids"], rows["position_ids"])
