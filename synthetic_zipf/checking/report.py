@@ -1,4 +1,4 @@
-"""What `check` returns."""
+"""What `check` and `watch` report."""
 
 import math
 import textwrap
@@ -7,21 +7,6 @@ from typing import Literal
 
 MAX_EXCESS_NATS = 0.1
 """The most that a model may lose above the floor where the source has no gap to close."""
-
-CURES = {
-    "sees-future": "Make attention causal. A padding mask or custom mask must be combined with the causal one, "
-    "not replace it.",
-    "labels-not-shifted": "Score the logits at position t against the token at t + 1: "
-    "cross_entropy(logits[:, :-1], labels[:, 1:]).",
-    "labels-shifted-twice": "Shift once. Models from transformers shift inside their loss, so pass labels equal to "
-    "input_ids.",
-    "padding-scored": "Set labels to -100 wherever attention_mask is 0, and let the loss skip -100.",
-    "documents-leak": "Pass data_collator=default_data_collator, and give the model position_ids, no attention_mask "
-    "and use_cache=False.",
-    "loss-misreported": "Divide the summed loss by the number of scored tokens, once. With gradient accumulation, that "
-    "is the num_items_in_batch that Trainer passes.",
-    "non-finite": "Look for too high a learning rate, fp16 overflow, or an attention row that is masked entirely.",
-}
 
 
 @dataclass(frozen=True)
@@ -33,28 +18,17 @@ class Finding:
     is_proof: bool = True
     cure: str = ""
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "cure", self.cure or CURES[self.code])
-
     def __str__(self) -> str:
         lines = [_paragraph(self.evidence), _paragraph(f"Cure: {self.cure}")]
         return "\n".join([f"{self.code} ({'proof' if self.is_proof else 'strong sign'})", *lines])
 
 
-@dataclass(frozen=True)
-class Skipped:
-    """A probe that could not decide."""
-
-    probe: str
-    reason: str
-
-
-Outcome = Finding | Skipped
-
-
 @dataclass(frozen=True, repr=False)
 class Report:
-    """The losses are per token, in nats, on the same held-out tokens."""
+    """A verdict, and what it rests on. The losses are per token, in nats, on the same held-out tokens.
+
+    Each code is in exactly one of `findings`, `passed` and `skipped`, which gives the reason.
+    """
 
     tokens: int
     loss_nats: float
@@ -64,13 +38,18 @@ class Report:
     min_gap_closed: float
     findings: list[Finding] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)
+    passed: list[str] = field(default_factory=list)
+    advice: str = ""
+    """What the verdict leaves open, or what to try next."""
 
     @property
     def excess_nats(self) -> float:
+        """The model's loss above the floor."""
         return self.loss_nats - self.floor_nats
 
     @property
     def verdict(self) -> Literal["ok", "undertrained", "broken"]:
+        """`broken` with any finding; else `ok` if the model is near enough to the floor."""
         if self.findings:
             return "broken"
         if self.gap_closed is None:
@@ -93,17 +72,11 @@ class Report:
             f"Loss on {self.tokens:,} held-out tokens, in nats: model {self.loss_nats:.3f}, "
             f"floor {self.floor_nats:.3f}, unigram {self.unigram_nats:.3f}."
         )
-        closing = {
-            "ok": ["A pass shows none of these faults at this size; it says nothing of long context or real text."],
-            "undertrained": [
-                "No fault was found. Train for longer; if the loss stalls, check again with trained=True."
-            ],
-            "broken": [],
-        }[self.verdict]
-        skipped = [_paragraph(f"Skipped {probe}: {reason}.") for probe, reason in self.skipped.items()]
-        figures = [losses, progress] if math.isfinite(self.loss_nats) else []
-        summary = [f"Verdict: {self.verdict}", *map(_paragraph, figures + closing), *skipped]
-        return "\n".join([*summary, *map(str, self.findings)])
+        lines = [losses, progress] if math.isfinite(self.loss_nats) else []
+        lines += [self.advice, f"Passed: {', '.join(self.passed)}." if self.passed else ""]
+        for reason in dict.fromkeys(self.skipped.values()):
+            lines.append(f"Skipped {', '.join(c for c, why in self.skipped.items() if why == reason)}: {reason}.")
+        return "\n".join([f"Verdict: {self.verdict}", *map(_paragraph, filter(None, lines)), *map(str, self.findings)])
 
 
 def _paragraph(text: str) -> str:

@@ -4,8 +4,20 @@ from synthetic_zipf.foundations.refusals import needs_extra
 
 with needs_extra("torch"):
     from synthetic_zipf.checking.report import Finding, Report
-    from synthetic_zipf.training.check import check
+    from synthetic_zipf.training.check import Run, check, watch
     from synthetic_zipf.training.dataset import TorchDataset
+    from synthetic_zipf.training.lags import LagBand, LossByLag, loss_by_lag
     from synthetic_zipf.training.tracking import track_entropy
 
-__all__ = ["Finding", "Report", "TorchDataset", "check", "track_entropy"]
+__all__ = [
+    "Finding",
+    "LagBand",
+    "LossByLag",
+    "Report",
+    "Run",
+    "TorchDataset",
+    "check",
+    "loss_by_lag",
+    "track_entropy",
+    "watch",
+]

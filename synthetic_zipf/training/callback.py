@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
-from synthetic_zipf.checking.predictor import Predictor
+from synthetic_zipf.checking.replay import Replayer
 from synthetic_zipf.checking.scoring import Score, row_totals
 from synthetic_zipf.sources.language import LanguageSource
 
@@ -37,7 +37,7 @@ class EntropyCallback(TrainerCallback):
         if self._loader is None or prefix is None:
             return
         loader, self._loader = self._loader, None
-        score = self._score(Predictor(kwargs["model"]), loader)
+        score = self._score(kwargs["model"], loader)
         if not (score.tokens and math.isfinite(score.true)):
             _logger.warning("No %s_floor_nats: those rows do not come from the source given to track_entropy.", prefix)
             return
@@ -50,11 +50,11 @@ class EntropyCallback(TrainerCallback):
         logs.update(added)
         state.log_history[-1].update(added)  # Trainer copied the logs there before it called us.
 
-    def _score(self, predictor: Predictor, loader: Any) -> Score:
+    def _score(self, model: torch.nn.Module, loader: Any) -> Score:
         totals = []
-        with predictor.leaving_no_trace():
+        with Replayer(model, self._source) as replayer:
             for batch in loader:
-                rows = torch.from_numpy(row_totals(self._source, batch, predictor.on_batch(batch))).float()
+                rows = torch.from_numpy(row_totals(replayer, self._source, batch)).float()
                 # Gathering row by row lets accelerate drop the rows that it repeated to fill the last batch.
                 totals.append(self._accelerator.gather_for_metrics(rows.to(self._accelerator.device)).cpu().numpy())
         return Score.of(np.concatenate(totals, dtype=np.float64))

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from synthetic_zipf.checking.replay import causal_model
 from synthetic_zipf.checking.scoring import language_source
 from synthetic_zipf.foundations.refusals import needs_extra
 from synthetic_zipf.sources.base import Source
@@ -18,7 +19,9 @@ def track_entropy(trainer: Any, source: Source) -> None:
 
     if not hasattr(trainer, "callback_handler"):
         raise ValueError(f"track_entropy takes a Trainer, not a {type(trainer).__name__}.")
-    callback = EntropyCallback(language_source(source), trainer.accelerator)
+    source = language_source(source)
+    causal_model(trainer.model, source)
+    callback = EntropyCallback(source, trainer.accelerator)
     trainer.remove_callback(EntropyCallback)
     # Reporters are callbacks too, and see only what was added before their turn.
     trainer.callback_handler.callbacks.insert(0, callback)

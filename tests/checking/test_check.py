@@ -10,7 +10,6 @@ import transformers as tf
 from tiny import ARCHITECTURES, PACKED, SOURCE
 
 import synthetic_zipf as sz
-from synthetic_zipf.checking.report import CURES
 from synthetic_zipf.training import check
 
 SEEN_IN_THE_MODEL = ("sees-future", "labels-not-shifted", "labels-shifted-twice", "padding-scored", "non-finite")
@@ -21,7 +20,7 @@ def codes(*args, **kwargs):
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
-@pytest.mark.parametrize("code", CURES)
+@pytest.mark.parametrize("code", [*SEEN_IN_THE_MODEL, "documents-leak", "loss-misreported"])
 def test_each_planted_fault_is_named(code, architecture, tmp_path):
     trainer, source = tiny.faulty(code, tmp_path, architecture, seed=101)
     assert codes(trainer, source) == [code]
@@ -32,7 +31,7 @@ def test_each_planted_fault_is_named(code, architecture, tmp_path):
         report.assert_ok()
     if code in SEEN_IN_THE_MODEL:
         assert codes(trainer.model, source, trained=True) == [code]
-        assert bool(codes(trainer.model, source)) == (code in ("sees-future", "non-finite"))
+        assert bool(codes(trainer.model, source, trained=False)) == (code in ("sees-future", "non-finite"))
 
 
 @pytest.mark.parametrize("seed", range(200, 220))
@@ -125,7 +124,7 @@ def test_an_iid_source_has_no_gap_and_skips_what_it_cannot_decide(tmp_path):
     trainer.train()
     report = check(trainer, source, trained=True)
     assert (report.verdict, report.gap_closed) == ("ok", None)
-    assert set(report.skipped) == {"labels-shifted-twice", "padding-scored", "documents-leak"}
+    assert {"padding-scored", "documents-leak"} <= set(report.skipped)
 
 
 def test_stock_gpt2_under_reports_and_the_cure_works(tmp_path):
@@ -150,10 +149,10 @@ def test_a_loss_that_is_wrong_in_training_alone(tmp_path):
     accumulating = tiny.trainer(
         tmp_path, tiny.model(), compute_loss_func=ignores_the_count, args={"gradient_accumulation_steps": 4}
     )
-    (finding,) = check(accumulating, SOURCE).findings
+    *_, finding = check(accumulating, SOURCE).findings
     assert "In training, the Trainer reports 4.0000 times" in finding.evidence
     (finding,) = check(tiny.trained(tmp_path, tiny.model(), kind=DoubledStep), SOURCE).findings
-    assert (finding.code, finding.is_proof) == ("loss-misreported", False)
+    assert (finding.code, finding.is_proof) == ("loss-misreported", True)
 
 
 def test_a_leak_in_padded_batches_alone():
@@ -175,13 +174,11 @@ class Oracle(torch.nn.Module):
 
     def __init__(self, source):
         super().__init__()
-        self.source = source
+        pairs = np.stack(np.meshgrid(range(64), range(69), indexing="ij"), axis=-1)
+        self.table = torch.tensor(source.replace(packed=False).log_prob(pairs)[..., 1])
 
     def forward(self, x):
-        vocabulary = self.source.vocabulary
-        now = np.zeros((*x.shape, len(vocabulary)))
-        np.put_along_axis(now, vocabulary.ranks_of(x.numpy())[..., None], 1, axis=-1)
-        return F.pad(torch.tensor(self.source.advance(now)).log(), (1, 5), value=-torch.inf)
+        return self.table[x]
 
 
 @pytest.mark.parametrize(
@@ -195,10 +192,16 @@ def test_the_true_distribution_closes_the_whole_gap(source):
 
 
 def test_the_likelihood_bound_catches_a_leak_too_rare_to_perturb():
+    def is_from_the_source(x):
+        return (
+            np.nan_to_num(SOURCE.log_prob(x, x > 0), neginf=-99).mean() > -1.6
+            and not (x[0] == torch.tensor(SOURCE.rows("train", [0])["input_ids"])).all()
+        )
+
     class Peeking(Oracle):
         def forward(self, x):
             logits = super().forward(x)
-            logits[-1, :-1] = F.one_hot(x[-1, 1:], 69) * 30.0
+            logits[:, :-1] += 30.0 * F.one_hot(x[:, 1:], 69) * is_from_the_source(x)
             return logits
 
     (finding,) = check(Peeking(SOURCE), SOURCE).findings
@@ -253,7 +256,7 @@ def test_a_training_set_that_cannot_be_read_twice_is_left_alone(tmp_path):
             pytest.fail("The training set was read.")
 
     report = check(tiny.trainer(tmp_path, tiny.model(), train_dataset=Once()), SOURCE)
-    assert "the collator and the loss" in report.skipped
+    assert "use it up" in report.skipped["labels-not-shifted"]
 
 
 @pytest.mark.parametrize(

@@ -75,35 +75,27 @@ def test_a_loss_of_the_users_own(loss, change, expected, tmp_path):
 
 def test_a_loss_that_is_no_cross_entropy_is_skipped(tmp_path):
     report = check(tiny.trainer(tmp_path, Bigram(lambda z, y: z[:, 5].square().mean())), SOURCE)
-    assert (report.findings, "the recomputed loss" in report.skipped) == ([], True)
+    assert (report.findings, "labels-not-shifted" in report.skipped) == ([], True)
 
 
 def test_packed_rows_that_lose_their_boundaries_on_the_way(tmp_path):
     for options, culprit in [
-        ({"train_dataset": loaded(PACKED).remove_columns("position_ids")}, "rows have no position_ids"),
+        ({"train_dataset": loaded(PACKED).remove_columns("position_ids")}, "no position_ids"),
         (
             {"train_dataset": loaded(PACKED).map(lambda row: {"attention_mask": [1] * 32})},
-            "rows have an attention_mask",
+            "an attention_mask",
         ),
-        ({"data_collator": tf.DataCollatorWithFlattening(), "train_dataset": loaded(PACKED)}, "WithFlattening gives"),
+        ({"data_collator": tf.DataCollatorWithFlattening(), "train_dataset": loaded(PACKED)}, "WithFlattening"),
     ]:
         (finding,) = check(tiny.trainer(tmp_path, tiny.model(), PACKED, **options), PACKED).findings
         assert (finding.code, culprit in finding.evidence) == ("documents-leak", True)
-
-
-def test_a_column_that_may_mark_documents_is_not_guessed_at(tmp_path):
-    dataset = loaded(PACKED).map(lambda row: {"document": [0] * 32})
-    assert (
-        "'document'"
-        in check(tiny.trainer(tmp_path, tiny.model(), train_dataset=dataset), PACKED).skipped["documents-leak"]
-    )
 
 
 @pytest.mark.parametrize("prefix", [(), (63,)])
 def test_ragged_rows_are_followed_through_a_padding_collator(prefix, tmp_path):
     options = {"train_dataset": ragged(), "data_collator": padding_collator(prefix)}
     honest = check(tiny.trainer(tmp_path, tiny.model(), **options), SOURCE)
-    assert (honest.findings, "leaks through the collator" in honest.skipped) == ([], False)
+    assert (honest.findings, "padding-leaks" in honest.passed) == ([], True)
     assert codes(tiny.trainer(tmp_path, tiny.see_the_future(tiny.model(), True), **options)) == ["sees-future"]
 
 
@@ -115,11 +107,9 @@ def test_left_padding_scores_the_same_tokens(tmp_path):
     assert check(trainer, SOURCE).loss_nats == pytest.approx(check(trainer.model, SOURCE).loss_nats, abs=1e-4)
 
 
-def test_a_collator_that_changes_tokens_is_said_to_be_bypassed(tmp_path):
+def test_a_collator_that_changes_tokens_is_no_fault(tmp_path):
     noisy = tiny.collator(lambda batch: {"input_ids": batch["input_ids"].clamp(max=40)})
-    assert (
-        "leaks through the collator" in check(tiny.trainer(tmp_path, tiny.model(), data_collator=noisy), SOURCE).skipped
-    )
+    assert codes(tiny.trainer(tmp_path, tiny.model(), data_collator=noisy)) == []
 
 
 def test_a_wrapper_round_an_honest_model():

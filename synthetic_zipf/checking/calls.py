@@ -1,0 +1,189 @@
+"""One call of a model, kept so that it can be made again with other tokens."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from synthetic_zipf.foundations.user_arrays import IGNORE_INDEX
+
+LABEL_NAMES = ("labels", "targets", "shift_labels")
+POSITION_NAMES = ("position_ids", "positions", "pos_ids", "pos", "input_pos")
+
+Ids = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Call:
+    """The arguments given to the submodule `module`. A positional one goes by the name of its parameter."""
+
+    module: str
+    positional: dict[str, Any]
+    keywords: dict[str, Any]
+    autocast: torch.dtype | None = None
+
+    @classmethod
+    def of(cls, name: str, parameters: list[str], args: tuple[Any, ...], kwargs: dict[str, Any]) -> "Call":
+        names = [*parameters, *(f"args.{i}" for i in range(len(args)))]
+        return cls(name, dict(zip(names, args, strict=False)), kwargs)
+
+    @cached_property
+    def tensors(self) -> dict[str, Tensor]:
+        return tensors_in(self.positional | self.keywords)
+
+    @cached_property
+    def ids_name(self) -> str | None:
+        """The argument that holds the tokens: `input_ids`, or else the first matrix of integers."""
+        matrices = [name for name, tensor in self.tensors.items() if tensor.ndim == 2 and is_integer(tensor)]
+        if "input_ids" in matrices:
+            return "input_ids"
+        return next((n for n in matrices if "mask" not in n and n not in LABEL_NAMES + POSITION_NAMES), None)
+
+    @cached_property
+    def ids(self) -> Ids:
+        return self.tensors[str(self.ids_name)].cpu().long().numpy()
+
+    @cached_property
+    def per_token(self) -> dict[str, NDArray[Any]]:
+        """The other arguments that have a whole number for each token."""
+        return {
+            name: tensor.cpu().long().expand(self.ids.shape).numpy()
+            for name, tensor in self.tensors.items()
+            if name != self.ids_name
+            and tensor.shape in (self.ids.shape, self.ids[:1].shape)
+            and (not tensor.is_floating_point() or ((tensor == 0) | (tensor == 1)).all())
+        }
+
+    @cached_property
+    def labels(self) -> dict[str, int]:
+        """The arguments that repeat the tokens, and how many places ahead each of them is."""
+        found: dict[str, int] = {}
+        for name, values in self.per_token.items():
+            for distance in (0, 1, 2, -1):
+                comparable = (values >= 0) & (ahead(self.ids, distance) >= 0)
+                if "mask" not in name and comparable.any() and (values == ahead(self.ids, distance))[comparable].all():
+                    found.setdefault(name, distance)
+        return found
+
+    @cached_property
+    def masks(self) -> dict[str, int]:
+        """The arguments that mark padding, and the value that each gives to a real token."""
+        found: dict[str, int] = {}
+        for name, values in self.per_token.items():
+            for real in (1, 0):
+                marks_one_id = len(np.unique(self.ids[(values != 0) != real])) <= 1
+                if name == "attention_mask" or ("mask" in name and marks_one_id):
+                    found.setdefault(name, real)
+        return found
+
+    @property
+    def positions(self) -> str | None:
+        return next((name for name in POSITION_NAMES if name in self.per_token), None)
+
+    @property
+    def is_understood(self) -> bool:
+        """Whether we know how every tensor would change if documents had other lengths."""
+        known = {self.ids_name, self.positions, *self.labels, *self.masks}
+        return all(name in known or tensor.ndim == 0 for name, tensor in self.tensors.items())
+
+    def map(self, change: Callable[[str, Tensor], Any]) -> "Call":
+        positional, keywords = (_mapped(part, change, "") for part in (self.positional, self.keywords))
+        return replace(self, positional=positional, keywords=keywords)
+
+    def with_arrays(self, arrays: Mapping[Any, NDArray[Any]]) -> "Call":
+        return self.map(lambda name, old: old.new_tensor(arrays[name]) if name in arrays else old)
+
+    def with_ids(self, ids: Ids) -> "Call":
+        """The same layout with other tokens, in the labels too."""
+        labels = {
+            name: np.where((self.per_token[name] >= 0) & (ahead(ids, d) >= 0), ahead(ids, d), self.per_token[name])
+            for name, d in self.labels.items()
+        }
+        return self.with_arrays({self.ids_name: ids, **labels})
+
+    def with_rows(self, ids: Ids, real: NDArray[np.bool_]) -> "Call":
+        """An understood call with one document in each row, padded on the right, in any shape."""
+        arrays: dict[Any, Any] = {self.ids_name: ids, **{name: real == value for name, value in self.masks.items()}}
+        arrays |= {name: np.maximum(ahead(ids, distance), 0) for name, distance in self.labels.items()}
+        if self.positions:
+            old = self.per_token[self.positions]
+            counting = old[:, :-1][np.diff(old) == 1]  # Leaves out whatever stands on padding.
+            first = counting.min() if counting.size else 0
+            arrays[self.positions] = np.broadcast_to(first + np.arange(ids.shape[1]), ids.shape)
+        return self.with_arrays(arrays)
+
+
+def parameters_of(module: nn.Module) -> Mapping[str, inspect.Parameter]:
+    return inspect.signature(unwrapped(module).forward).parameters
+
+
+def positional_names(module: nn.Module) -> list[str]:
+    return [name for name, p in parameters_of(module).items() if p.kind <= p.POSITIONAL_OR_KEYWORD]
+
+
+def unwrapped(module: nn.Module) -> nn.Module:
+    """The module inside torch's wrappers for compilation and data parallelism."""
+    if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        return unwrapped(module.module)
+    inner = module._modules.get("_orig_mod")
+    return module if inner is None else unwrapped(inner)
+
+
+def is_integer(tensor: Tensor) -> bool:
+    return not tensor.is_floating_point() and tensor.dtype != torch.bool
+
+
+def ahead(values: NDArray[Any], distance: int) -> Ids:
+    """At each position, the value `distance` places on; -100 beyond the row's ends."""
+    margin = abs(distance)
+    padded = np.full((len(values), values.shape[1] + 2 * margin), IGNORE_INDEX)
+    padded[:, margin : margin + values.shape[1]] = values
+    return padded[:, margin + distance :][:, : values.shape[1]]
+
+
+def tensors_in(value: Any) -> dict[str, Tensor]:
+    """Every tensor in a model's arguments or result, by name."""
+    found: dict[str, Tensor] = {}
+    is_record = hasattr(value, "__dict__") and not isinstance(value, Tensor | Mapping | tuple)
+    _mapped(vars(value) if is_record else value, found.setdefault, "")
+    return found
+
+
+def logits_in(output: Any, shape: tuple[int, ...], vocab_size: int) -> Tensor | None:
+    """The tensor in a model's result that scores a vocabulary at every position, as the model returned it."""
+    tensors = tensors_in(output)
+    for name in ["logits"] if "logits" in tensors else [name for name in tensors if "hidden" not in name]:
+        scores = by_position(tensors[name], shape)
+        if scores is not None and scores.is_floating_point() and scores.shape[-1] >= vocab_size:
+            return tensors[name]
+    return None
+
+
+def by_position(tensor: Tensor, shape: tuple[int, ...]) -> Tensor | None:
+    """A view as (rows, positions, anything), without the virtual tokens that prompt tuning puts first."""
+    rows, width = shape
+    if tensor.ndim == 2 and len(tensor) == rows * width:
+        return torch.unflatten(tensor, 0, shape)
+    if tensor.ndim != 3 or len(tensor) != rows:
+        return None
+    if tensor.shape[2] == width != tensor.shape[1] and not tensor.is_contiguous():
+        return tensor.transpose(1, 2)
+    return tensor[:, -width:] if tensor.shape[1] >= width else None
+
+
+def _mapped(value: Any, change: Callable[[str, Tensor], Any], name: str) -> Any:
+    if isinstance(value, Tensor):
+        return change(name, value)
+    if isinstance(value, Mapping):
+        return {key: _mapped(item, change, str(key)) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        names = getattr(value, "_fields", [f"{name}.{i}" for i in range(len(value))])
+        items = [_mapped(item, change, item_name) for item_name, item in zip(names, value, strict=True)]
+        return getattr(value, "_make", type(value))(items)
+    return value

@@ -1,0 +1,166 @@
+"""Everything that the probes may ask about one model and its run, each worked out once."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+
+import numpy as np
+
+from synthetic_zipf.checking.calls import Call, ahead
+from synthetic_zipf.checking.gradients import Reading
+from synthetic_zipf.checking.isolation import sharded_modules
+from synthetic_zipf.checking.layout import Layout
+from synthetic_zipf.checking.recognition import Openings, surprise_nats
+from synthetic_zipf.checking.record import Batch, Record
+from synthetic_zipf.checking.replay import MODEL_ERRORS, Replayer, not_causal
+from synthetic_zipf.checking.report import MAX_EXCESS_NATS
+from synthetic_zipf.checking.scoring import Mould, Score, document_losses, layout_of, plain_call, unigram_nats
+from synthetic_zipf.sources.language import LanguageSource
+
+_SCORED_TOKENS, _SCORED_LOGITS, _SCORED_BATCHES = 1 << 14, 1 << 28, 384
+_REPLAYED_BATCHES = 12
+_LONG_RUN_STEPS = 50
+
+
+class Skip(Exception):
+    """Raised by a probe that cannot decide, with the reason."""
+
+
+@dataclass(frozen=True)
+class Loss:
+    """What the loss did to one recorded batch."""
+
+    reading: Reading
+    layout: Layout
+
+    def matches(self, distance: int) -> tuple[np.ndarray, np.ndarray]:
+        """For each row, how many targets are the token `distance` places ahead, and how many could be."""
+        tokens = ahead(self.layout.ids, distance)
+        comparable = self.reading.scored & self.layout.real & (ahead(self.layout.real, distance) == 1)
+        return (comparable & (self.reading.targets == tokens)).sum(axis=1), comparable.sum(axis=1)
+
+
+class Case:
+    def __init__(self, replayer: Replayer, source: LanguageSource, record: Record, trained: bool | None) -> None:
+        self.replayer, self.source, self.record = replayer, source, record
+        self.is_sharded = bool(sharded_modules(replayer.model))
+        self._trained = trained
+        self._losses: dict[int, Loss | None] = {}
+        self._refuse_other_tasks()
+
+    def layout(self, call: Call) -> Layout:
+        """A call may hide the documents of a packed source, so its rows are looked up, unless EOS parts them."""
+        if not self.source.packed or self.source.eos_token_id is not None:
+            return Layout.of_call(self.source, call)
+        given = call.per_token[call.positions] != 0 if call.positions else 1
+        return Layout.of_call(self.source, call, self._training_rows.position_ids(call.ids) * given)
+
+    @cached_property
+    def calls(self) -> list[tuple[Call, Layout]]:
+        """A call of each kind that the run made: padded or not, packed or not. The longest documents come first."""
+        recorded = [(batch.call, self.layout(batch.call)) for step in self.record.steps for batch in step.batches]
+        if not recorded:
+            call = plain_call(self.replayer, self.source)
+            return [(call, self.layout(call))]
+        kinds: dict[tuple[bool, bool], tuple[Call, Layout]] = {}
+        for call, layout in sorted(recorded, key=lambda pair: -(pair[1].places * pair[1].real).max()):
+            kinds.setdefault((bool(layout.padding.any()), layout.is_packed), (call, layout))
+        return [(self.replayer.giving_logits(call), layout) for call, layout in kinds.values()]
+
+    @cached_property
+    def mould(self) -> Mould:
+        return Mould(self.replayer, self.source, *self.calls[0])
+
+    @cached_property
+    def rounding(self) -> float:
+        return self.replayer.rounding(self.mould.call)
+
+    @property
+    def is_precise(self) -> bool:
+        """Whether the model computes in float32 throughout."""
+        return self.rounding < 1e-6
+
+    @cached_property
+    def score(self) -> Score:
+        """On held-out rows: fewer for a large vocabulary or a small batch, so that time and memory stay small."""
+        tokens = min(_SCORED_TOKENS, _SCORED_LOGITS // self.source.vocab_size)
+        count = max(2, min(tokens // self.source.seq_len, _SCORED_BATCHES * self.mould.rows))
+        layout = layout_of(self.source, self.source.held_out(count))
+        return Score.of(document_losses(self.mould, self.source, layout).sum(axis=1))
+
+    @cached_property
+    def is_trained(self) -> bool:
+        """Steps alone do not tell: at too low a learning rate, a model keeps the habits of its initial weights."""
+        if self._trained is not None:
+            return self._trained
+        gap_closed = self.score.gap_closed(self.source)
+        has_closed = self.score.model - self.score.true < MAX_EXCESS_NATS if gap_closed is None else gap_closed > 0.5
+        return has_closed or any(0 < loss < unigram_nats(self.source) for _, loss in self.record.history[-2:])
+
+    @property
+    def has_run_long(self) -> bool:
+        return max((step for step, _ in self.history), default=self.record.step_count) >= _LONG_RUN_STEPS
+
+    @cached_property
+    def history(self) -> list[tuple[int, float]]:
+        """The training loss by step, as far as it is known."""
+        if self.record.history or self.record.epoch_rows is not None:
+            return self.record.history
+        known = [(s.number, b.loss_nats) for s in self.record.steps for b in s.batches if b.loss_nats is not None]
+        return [(step, float(np.mean([x for _, x in same]))) for step, same in groupby(known, lambda pair: pair[0])]
+
+    def loss_of(self, batch: Batch, *, training: bool = True) -> Loss | None:
+        if id(batch) not in self._losses:
+            reading = batch.reading
+            if batch.gradients and not (reading and reading.is_cross_entropy):
+                try:
+                    reading = self.replayer.read(batch, training=training)
+                except MODEL_ERRORS:
+                    reading = None
+            self._losses[id(batch)] = Loss(reading, self.layout(batch.call)) if reading else None
+        return self._losses[id(batch)]
+
+    @cached_property
+    def step_numbers(self) -> list[int]:
+        """The steps whose losses are read: all that were kept, or as many as a few replays cover."""
+        numbers, replays = [], 0
+        for number, steps in groupby(self.record.steps, lambda step: step.number):
+            if replays < _REPLAYED_BATCHES:
+                numbers.append(number)
+                replays += sum(batch.reading is None for step in steps for batch in step.batches)
+        return numbers
+
+    def losses(self) -> list[Loss]:
+        """The recorded batches whose loss is a cross-entropy."""
+        self.need_steps()
+        batches = [batch for step in self.record.steps if step.number in self.step_numbers for batch in step.batches]
+        losses = [loss for loss in map(self.loss_of, batches) if loss and loss.reading.is_cross_entropy]
+        if not losses:
+            raise Skip("no cross-entropy of the model's logits was seen in the gradient")
+        return losses
+
+    def need_steps(self) -> None:
+        if not self.record.steps:
+            raise Skip(self.record.why_no_steps)
+
+    @cached_property
+    def _training_rows(self) -> Openings:
+        return Openings(self.source, "train")
+
+    def _refuse_other_tasks(self) -> None:
+        for batch in [batch for step in self.record.steps[:1] for batch in step.batches[:1]]:
+            ids, name = batch.call.ids, type(self.replayer.model).__name__
+            if self._runs_down_columns(ids):
+                raise ValueError(f"{name} takes ids as (positions, rows): watch a module that takes (rows, positions).")
+            if batch.reading and batch.reading.tokens:
+                inputs = ids[batch.reading.scored]
+                commonest = np.asarray(np.bincount(inputs).argmax())
+                is_mask = commonest != self.source.pad_token_id and self.source.vocabulary.ranks_of(commonest) < 0
+                if is_mask and (inputs == commonest).mean() > 0.6 and batch.reading.scored.mean() < 0.6:
+                    raise not_causal(name)
+
+    def _runs_down_columns(self, ids: np.ndarray) -> bool:
+        corner = ids[: self.source.seq_len // 2 + 1, : self.source.seq_len // 2 + 1]
+        down, across = (surprise_nats(self.source, {"input_ids": x}) for x in (corner.T, corner))
+        possible = (down.T > 0) & (across > 0)
+        return bool(down.T[possible].sum() < 0.85 * across[possible].sum() - 20)

@@ -1,0 +1,131 @@
+"""Which token each position is trained to predict, as the gradient shows it."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from synthetic_zipf.checking.calls import ahead
+from synthetic_zipf.checking.case import Case, Skip
+from synthetic_zipf.checking.probes import habits
+from synthetic_zipf.checking.probes.probe import Outcome, probe
+from synthetic_zipf.checking.report import Finding
+
+_LEAST_TOKENS = 8
+_CHANCE = 1e-6
+_SHIFTS = ("labels-not-shifted", "labels-shifted-twice")
+
+
+def _or_sign(code: str, proof: Callable[[Case], Outcome], sign: Callable[[Case], str | None], case: Case) -> Outcome:
+    """The proof; or, where no loss was seen, what a trained model's habits say."""
+    try:
+        return proof(case)
+    except Skip:
+        if not case.is_trained:
+            raise
+    evidence = sign(case)
+    return Finding(code, evidence, is_proof=False) if evidence else None
+
+
+@probe(
+    "labels-not-shifted",
+    fault="A position is scored on its own token, or on another that does not follow it.",
+    cure="Score the logits at position t against the token at t + 1: cross_entropy(logits[:, :-1], labels[:, 1:]).",
+    honest="Labels that the data has shifted, under a loss that does not.",
+)
+def labels_not_shifted(case: Case) -> Outcome:
+    """The gradient at the logits shows each target. Where no loss was seen, it is a strong sign that a trained model
+    predicts its input."""
+    return _or_sign("labels-not-shifted", _behind, habits.copies_its_input, case)
+
+
+def _behind(case: Case) -> Outcome:
+    for distance, token in ((0, "its own input"), (-1, "the token before")):
+        if _aims_at(case, distance):
+            return f"The loss scores each position's logits on {token}."
+    right, count = np.sum([[part.sum() for part in loss.matches(1)] for loss in case.losses()], axis=0)
+    is_plain = all(loss.reading.error < np.inf for loss in case.losses())
+    if count >= _LEAST_TOKENS and right < count / 2 and not _beyond(case):
+        if not is_plain:
+            raise Skip("the loss has other targets than the rows' own tokens")
+        return Finding(
+            "labels-not-shifted",
+            f"Only {right / count:.0%} of the loss's targets are the next token.",
+            cure="Take the labels from the same rows as the ids, and flatten logits and labels in the same order.",
+        )
+    return None
+
+
+@probe(
+    "labels-shifted-twice",
+    fault="A position is scored on the token after next.",
+    cure="Shift once. Models from transformers shift inside their loss, so pass labels equal to input_ids.",
+)
+def labels_shifted_twice(case: Case) -> Outcome:
+    """The gradient at the logits shows each target. Where no loss was seen, it is a strong sign that a trained model
+    follows the law of the token after next."""
+    return _or_sign("labels-shifted-twice", _beyond, habits.predicts_two_ahead, case)
+
+
+def _beyond(case: Case) -> Outcome:
+    distance = next((distance for distance in (2, 3) if _aims_at(case, distance)), None)
+    return (distance and f"The loss scores each position's logits on the token {distance} places ahead.") or None
+
+
+def _aims_at(case: Case, distance: int) -> bool:
+    """Whether whole rows are scored on the token `distance` places ahead, where the next one is another."""
+    wrong = 0
+    for loss in case.losses():
+        (hits, count), (right, _) = loss.matches(distance), loss.matches(1)
+        wrong += (hits - right)[(hits >= 0.9 * count) & (hits > right)].sum()
+    return wrong >= _LEAST_TOKENS
+
+
+@probe(
+    "padding-scored",
+    fault="The loss includes padding.",
+    cure="Set labels to -100 wherever attention_mask is 0, and let the loss skip -100.",
+    honest="Without a mask, one pad id after a document, which may be its EOS.",
+    unless=_SHIFTS,
+)
+def padding_scored(case: Case) -> Outcome:
+    """The gradient shows which positions are scored. Where no loss was seen, it is a strong sign that a trained model
+    predicts the pad id."""
+    return _or_sign("padding-scored", _scores_padding, habits.expects_padding, case)
+
+
+def _scores_padding(case: Case) -> Outcome:
+    losses = [loss for loss in case.losses() if loss.layout.padding.any()]
+    if not losses:
+        raise Skip("no batch has padding")
+    count = sum(int((loss.reading.is_clear & (ahead(loss.layout.padding, 1) == 1)).sum()) for loss in losses)
+    collator = case.record.collator and f" The collator is {case.record.collator}."
+    return f"In {len(losses)} batches, the loss scores {count} targets that are padding.{collator}" if count else None
+
+
+@probe(
+    "labels-dropped",
+    fault="A real token is never scored because of its id, as when the pad token is EOS.",
+    cure="Mask labels by position, where attention_mask is 0, and not by id. Or give the tokenizer a pad token of "
+    "its own.",
+    honest="A masked prompt.",
+    unless=_SHIFTS,
+)
+def labels_dropped(case: Case) -> Outcome:
+    """Among targets whose neighbours are scored, one id never is, more often than chance allows."""
+    ids, is_scored, padding_ids = [], [], {case.source.pad_token_id, case.source.eos_token_id}
+    for loss in case.losses():
+        is_target, scored = ahead(loss.layout.continues, 1) == 1, loss.reading.scored
+        amid = is_target & (ahead(scored, -1) == 1) & ((ahead(scored, 1) == 1) | (ahead(is_target, 1) != 1))
+        ids.append(ahead(loss.layout.ids, 1)[amid])
+        is_scored.append(scored[amid])
+        padding_ids |= set(np.unique(loss.layout.ids[loss.layout.padding]).tolist())
+    tokens, which, counts = np.unique(np.concatenate(ids), return_inverse=True, return_counts=True)
+    dropped = np.bincount(which, ~np.concatenate(is_scored), len(tokens))
+    is_ours = (case.source.vocabulary.ranks_of(tokens) >= 0) | [token in padding_ids for token in tokens.tolist()]
+    never = is_ours & (dropped == counts)
+    if never.any():
+        token, count = tokens[never][counts[never].argmax()], counts[never].max()
+        others = (dropped.sum() - count + 1) / (counts.sum() - count + 2)
+        if len(tokens) * others**count < _CHANCE:
+            return f"The id {token} is a real token {count} times after a scored one, and is never scored itself."
+    return None

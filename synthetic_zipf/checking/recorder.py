@@ -1,0 +1,296 @@
+"""Notes what a training loop does to a model, through torch's hooks, and changes nothing."""
+
+import inspect
+from collections import deque
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook, register_optimizer_step_pre_hook
+
+from synthetic_zipf.checking.calls import Call, by_position, logits_in, positional_names, tensors_in, unwrapped
+from synthetic_zipf.checking.gradients import floats, on_gradient, read_logits
+from synthetic_zipf.checking.ledger import MAX_DOCUMENTS, Ledger
+from synthetic_zipf.checking.record import Backward, Batch, Record, Step
+from synthetic_zipf.sampling.draws import Floats
+from synthetic_zipf.sources.language import LanguageSource
+
+_FIRST_STEPS, _LATER_STEPS = 4, 8
+_MAX_PASSES = 128
+_SAMPLE = 4096
+
+_recorders: list["Recorder"] = []
+
+
+# The hooks on modules are plain functions, so that a watched model can still be copied and pickled.
+def _before_call(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    for recorder in _recorders:
+        if recorder.caller is None:
+            recorder.begin_call(module, args, kwargs)
+
+
+def _after_call(module: nn.Module, args: tuple[Any, ...], output: Any) -> None:
+    for recorder in _recorders:
+        if recorder.caller is module:
+            recorder.end_call(output)
+
+
+@contextmanager
+def unwatched() -> Iterator[None]:
+    """Keeps our own calls out of every record."""
+    paused, _recorders[:] = _recorders[:], []
+    try:
+        yield
+    finally:
+        _recorders[:] = paused
+
+
+@dataclass
+class _Forward:
+    """A call that waits for its gradient."""
+
+    rows: Tensor | None
+    call: Call | None
+    batch: Batch | None = None
+
+
+class Recorder:
+    """Keeps a few steps in detail, and the documents of every step."""
+
+    def __init__(self, model: nn.Module, source: LanguageSource) -> None:
+        self._outermost, self._model = model, unwrapped(model)
+        self._vocab_size = int(source.vocabulary.ids[-1]) + 1
+        self._ledger = Ledger(source)
+        self._first: list[Step] = []
+        self._later: deque[Step] = deque(maxlen=_LATER_STEPS)
+        self._count = 0
+        self._step: Step | None = Step(0)
+        self._backward: Backward | None = None
+        self._is_due = False
+        """Whether a gradient has arrived since an optimizer last stepped."""
+        self._last_rows: Tensor | None = None
+        self._states: WeakKeyDictionary[Optimizer, Any] = WeakKeyDictionary()
+        self._stepped: set[int] = set()
+        self._held: set[str] = set()
+        self._versions = 0
+        self._note_weights()
+        self._initial = {name: _mark(tensor) for name, tensor in self._weights.items()}
+        self._marks: Tensor | None = None
+        self.caller: nn.Module | None = None
+        # Compiled code calls these as they are, between its graphs.
+        self.begin_call, self.end_call = map(torch.compiler.disable, (self._begin_call, self._end_call))
+
+    def start(self) -> None:
+        if self in _recorders:
+            raise ValueError("This run is already being watched: enter its block once at a time.")
+        self._note_weights()
+        self._names = _entrances(self._outermost)
+        self._hooks = ExitStack()
+        for module in self._names:
+            self._hooks.enter_context(module.register_forward_pre_hook(_before_call, prepend=True, with_kwargs=True))
+            self._hooks.enter_context(module.register_forward_hook(_after_call, always_call=True))
+        self._hooks.enter_context(register_optimizer_step_pre_hook(torch.compiler.disable(self._before_step)))
+        self._hooks.enter_context(register_optimizer_step_post_hook(torch.compiler.disable(self._after_step)))
+        _recorders.append(self)
+
+    def stop(self) -> None:
+        _recorders.remove(self)
+        self._hooks.close()
+        self.caller = self._backward = None
+
+    def __enter__(self) -> "Recorder":
+        self.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
+
+    def record(self) -> Record:
+        unfinished = [self._step] if self._step and self._step.passes else []
+        changed = {
+            name
+            for name, tensor in self._weights.items()
+            if name in self._initial and _mark(tensor).item() != self._initial[name].item()
+        }
+        steps = [*self._first, *self._later, *unfinished]
+        return Record(steps, self._count, set(self._held), changed, [self._ledger.sightings()])
+
+    def _begin_call(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if module not in self._names or not torch.is_grad_enabled():
+            return
+        name, parameters = self._names[module]
+        call = Call.of(name, parameters, args, kwargs)
+        if call.ids_name is None:
+            return
+        self.caller = module
+        self._forward = _Forward(Ledger.copy_of(call), None)
+        if self._step:
+            device = call.tensors[call.ids_name].device.type
+            autocast = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
+            self._forward.call = replace(call.map(lambda _, tensor: tensor.detach().clone()), autocast=autocast)
+
+    def _end_call(self, output: Any) -> None:
+        forward, self.caller = self._forward, None
+        logits = logits_in(output, forward.call.ids.shape, self._vocab_size) if forward.call else None
+        for name, tensor in tensors_in(output).items():
+            if tensor.grad_fn is None:
+                continue
+            if tensor is logits:
+                on_gradient(tensor, partial(self._at_logits, forward, [tensor.detach()]))
+            else:
+                tensor.register_hook(partial(self._at_result, forward, name))
+
+    def _at_logits(self, forward: _Forward, held: list[Tensor], gradient: Tensor) -> None:
+        if (batch := self._arrive(forward)) and held:
+            logits, ids = held.pop(), batch.call.ids  # Let go of them: a loop may keep its loss, and so this hook.
+            batch.reading = read_logits(logits, gradient, ids.shape)
+            scored = torch.from_numpy(batch.reading.scored)
+            rows = zip(by_position(logits, ids.shape), torch.from_numpy(batch.reading.targets), scored, strict=True)  # type: ignore[arg-type]
+            total = sum(F.cross_entropy(z[m].float(), y[m].to(z.device), reduction="sum").item() for z, y, m in rows)
+            batch.loss_nats = total / max(batch.reading.tokens, 1)
+
+    def _at_result(self, forward: _Forward, name: str, gradient: Tensor | None) -> None:
+        if gradient is not None and (batch := self._arrive(forward)) and gradient.numel() <= batch.call.ids.size:
+            batch.gradients[name] = gradient.detach().cpu().clone()
+
+    def _arrive(self, forward: _Forward) -> Batch | None:
+        """Notes that a call has got a gradient. Returns its batch, in a step that is kept in detail."""
+        rows, forward.rows = forward.rows, None
+        if rows is None or self not in _recorders:
+            return forward.batch
+        # R-Drop, SAM and L-BFGS take one batch through the model several times for a single gradient.
+        is_again = self._is_due and self._largest.grad is None and self._last_rows is not None
+        if not (is_again and torch.equal(rows, self._last_rows)):  # type: ignore[arg-type]
+            self._ledger.add(rows, self._count)
+        self._last_rows, self._is_due = rows, True
+        if forward.call and self._step and len(self._step.passes) < _MAX_PASSES:
+            forward.batch = Batch(forward.call)
+            (self._backward or self._begin_backward(self._step)).batches.append(forward.batch)
+        return forward.batch
+
+    def _begin_backward(self, step: Step) -> Backward:
+        norms = self._norms()
+        if not step.passes:
+            step.names = list(self._weights)
+            step.stale = [
+                name
+                for (name, tensor), norm in zip(self._weights.items(), norms, strict=True)
+                if id(tensor) in self._stepped and norm > 0
+            ]
+        backward = self._backward = Backward(norms, norms)
+        step.passes.append(backward)
+
+        def end() -> None:
+            backward.after, self._versions, self._backward = self._norms(), self._gradient_version(), None
+
+        # Queued twice over, to come after the callbacks in which DDP and FSDP finish the gradients.
+        queue = torch.autograd.Variable._execution_engine.queue_callback
+        queue(lambda: queue(end))
+        return backward
+
+    def _before_step(self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if self not in _recorders:
+            return
+        self._note_resume(optimizer)
+        if not any(map(callable, (*args[1:], *kwargs.values()))):  # A closure has yet to compute the gradient.
+            self._note_applied()
+
+    def _after_step(self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if self not in _recorders or self._backward:  # An optimizer may step inside the backward pass.
+            return
+        if self._is_due:
+            self._note_applied()
+            self._next_step()
+        if self._step or self._count <= _FIRST_STEPS:
+            self._stepped |= {id(tensor) for group in optimizer.param_groups for tensor in group["params"]}
+            self._held |= {name for name, tensor in self._weights.items() if id(tensor) in self._stepped}
+
+    def _note_applied(self) -> None:
+        step = self._step
+        if step and step.applied is None and 0 < len(step.passes) < _MAX_PASSES and not self._backward:
+            step.applied = self._norms()
+            step.rescalings = self._gradient_version() - self._versions
+            step.loss_scale = _loss_scale()
+
+    def _next_step(self) -> None:
+        if self._step:
+            (self._first if self._count < _FIRST_STEPS else self._later).append(self._step)
+        self._count += 1
+        self._is_due, self._stepped = False, set()
+        is_kept = self._count < _FIRST_STEPS or self._count % (1 << self._count.bit_length() - 2) == 0
+        self._step = Step(self._count) if is_kept else None  # Steps 0, 1, 2, 3, 4, 6, 8, 12, 16, 24 ...
+        if is_kept:
+            self._note_weights()
+
+    def _note_resume(self, optimizer: Optimizer) -> None:
+        """A resume brings a new optimizer or a new state. The weights tell from which step it goes on."""
+        is_new = self._states.get(optimizer) is not optimizer.state
+        self._states[optimizer] = optimizer.state
+        if self._count < MAX_DOCUMENTS:
+            mark = _mark(self._largest, _SAMPLE)
+            if self._marks is None:
+                self._marks = mark.new_empty(MAX_DOCUMENTS)
+            self._marks[self._count] = mark
+            if is_new and self._count > 1:
+                self._ledger.resume(self._count, self._marks[: self._count + 1].tolist().index(mark.item()))
+
+    def _note_weights(self) -> None:
+        """Again and again, since a loop may shard, wrap or freeze the model after the watch has begun."""
+        self._weights = {name: tensor for name, tensor in self._model.named_parameters() if tensor.requires_grad}
+        self._largest = max(self._weights.values(), key=Tensor.numel, default=torch.zeros(1))
+
+    def _norms(self) -> Floats:
+        gradients = [tensor.grad for tensor in self._weights.values()]
+        norms = np.full(len(gradients), -1.0)
+        if present := [i for i, gradient in enumerate(gradients) if gradient is not None]:
+            each = [torch.linalg.vector_norm(local_part(gradients[i]), dtype=torch.float32) for i in present]
+            norms[present] = floats(torch.stack([norm.to(each[0].device) for norm in each]))
+        return norms
+
+    def _gradient_version(self) -> int:
+        return max((tensor.grad._version for tensor in self._weights.values() if tensor.grad is not None), default=0)
+
+
+def _entrances(model: nn.Module) -> dict[nn.Module, tuple[str, list[str]]]:
+    """The modules that a loop might call with tokens: the model, and whatever in it holds an embedding."""
+    names = {module: name for name, module in unwrapped(model).named_modules()}
+    return {
+        module: (names[unwrapped(module)], positional_names(module))
+        for module in model.modules()
+        if not isinstance(module, nn.parallel.DistributedDataParallel)
+        and (unwrapped(module) is unwrapped(model) or any(map(_embeds, module.children())))
+    }
+
+
+def _embeds(module: nn.Module) -> bool:
+    return any(isinstance(inner, nn.Embedding) for inner in module.modules())
+
+
+def local_part(tensor: Any) -> Tensor:
+    """This process's part of a sharded tensor, or the entries of a sparse one."""
+    local: Tensor = tensor.detach().to_local() if hasattr(tensor, "to_local") else tensor.detach()
+    return local.coalesce().values() if local.is_sparse else local
+
+
+def _mark(tensor: Tensor, sample: int | None = None) -> Tensor:
+    """A number that changes when the weights do."""
+    values = local_part(tensor).reshape(-1)
+    if values.is_meta:
+        return torch.zeros(())
+    return values[:: len(values) // sample + 1 if sample else 1].sum(dtype=torch.float32).nan_to_num()
+
+
+def _loss_scale() -> float:
+    """The scale of the gradient scaler that is taking this step. It leaves no other trace that clipping does not."""
+    frame = inspect.currentframe()
+    while frame := frame and frame.f_back:
+        if frame.f_code.co_name == "step" and isinstance(scaler := frame.f_locals.get("self"), torch.GradScaler):
+            return scaler.get_scale()
+    return 1.0

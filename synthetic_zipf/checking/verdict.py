@@ -1,0 +1,61 @@
+"""Runs the probes over a record, and writes the report."""
+
+import math
+from dataclasses import replace
+
+from synthetic_zipf.checking.case import Case, Skip
+from synthetic_zipf.checking.probes import PROBES
+from synthetic_zipf.checking.record import Record
+from synthetic_zipf.checking.replay import Replayer
+from synthetic_zipf.checking.report import Finding, Report
+from synthetic_zipf.sources.language import LanguageSource
+
+
+def judge(replayer: Replayer, source: LanguageSource, record: Record, trained: bool | None, least: float) -> Report:
+    findings: dict[str, Finding] = {}
+    skipped: dict[str, str] = {}
+    with replayer:
+        case = Case(replayer, source, record, trained)
+        score = case.score
+        for probe in PROBES:
+            try:
+                if cause := next((code for code in ("non-finite", *probe.unless) if code in findings), None):
+                    raise Skip(f"{cause} has to be cured first")
+                if finding := probe(case):
+                    findings[probe.code] = finding
+            except Skip as skip:
+                skipped[probe.code] = str(skip)
+        passed = [probe.code for probe in PROBES if probe.code not in findings.keys() | skipped.keys()]
+        figures = score.tokens, score.model, score.true, score.unigram, score.gap_closed(source), least
+        report = Report(*figures, list(findings.values()), skipped, passed)
+        return replace(report, advice=_advice(case, report, trained))
+
+
+def _advice(case: Case, report: Report, trained: bool | None) -> str:
+    if report.verdict == "broken":
+        return ""
+    if report.verdict == "ok":
+        if case.source.is_first_order:
+            return "This source is first-order: only Recall.tiny() shows that attention and positions are put to use."
+        return "A pass shows none of these faults at this size; it says nothing of real text."
+    if report.loss_nats > math.log(case.source.vocab_size) - 0.01:
+        return (
+            "No fault was found, but the model is no better than a uniform guess. If it has been trained, look at the "
+            "learning rate, the initialisation and whether the optimizer steps."
+        )
+    if _has_stalled(case, report) or (trained and not case.history):
+        return (
+            "No fault was found, but training has stalled short of the floor. Look at the learning rate and its "
+            "schedule, the model's width, and how far back it sees (loss_by_lag)."
+        )
+    return "No fault was found. " + ("Train for longer." if case.history else "Watch its training to learn more.")
+
+
+def _has_stalled(case: Case, report: Report) -> bool:
+    """Whether the later part of a long run gained next to nothing of what is left."""
+    if not (case.has_run_long and case.history):
+        return False
+    last = case.history[-1][0]
+    earlier = [loss for step, loss in case.history if last / 4 <= step <= last / 2]
+    later = [loss for step, loss in case.history if step > last / 2]
+    return not earlier or sum(earlier) / len(earlier) - sum(later) / len(later) < max(0.1 * report.excess_nats, 0.02)
