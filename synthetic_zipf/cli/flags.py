@@ -9,9 +9,7 @@ from synthetic_zipf.cli.parser import Subcommand
 from synthetic_zipf.parameters.declared import Parameter
 from synthetic_zipf.sources import SOURCES, source_class
 from synthetic_zipf.sources.base import Source
-from synthetic_zipf.sources.tokenizer import tokenizer_params
 
-_TOKENIZER_HELP = "a Hub name, or a local file or folder"
 _FLAG_OPTIONS: dict[str, dict[str, Any]] = {
     "none": {"action": argparse.BooleanOptionalAction},
     "one": {"metavar": "N"},
@@ -33,11 +31,12 @@ def add_flags(parser: Subcommand) -> None:
             defaults.setdefault(default_text(parameter), []).append(config_name)
         note = "; ".join(f"{', '.join(names)}: {default}" for default, names in defaults.items())
         options = _FLAG_OPTIONS[parameter.flag_words]
+        if parameter.compound and parameter.flag_words == "one":
+            options = {"metavar": "NAME"}
         help_text = f"{parameter.description} ({note})".replace("`", "")
         group.add_argument(parameter.flag, default=argparse.SUPPRESS, help=help_text.replace("%", "%%"), **options)
         if parameter.flag_words == "many":
             parser.lists[parameter.flag] = partial(_is_list, parameter)
-    parser.add_argument("--tokenizer", metavar="NAME", help=f"take the vocabulary from this: {_TOKENIZER_HELP}")
 
 
 def read_sources(arguments: argparse.Namespace, names: Sequence[str]) -> list[Source]:
@@ -46,13 +45,7 @@ def read_sources(arguments: argparse.Namespace, names: Sequence[str]) -> list[So
     declared = {name for config in configs for name in config.model_fields}
     if stray := next((p for p in given_parameters(arguments) if p.name not in declared), None):
         raise ValueError(f"{stray.flag} is not a parameter of {names[0]}: see --help for each flag's configs.")
-
-    vocabulary = tokenizer_params(arguments.tokenizer) if arguments.tokenizer else {}
-    if vocabulary and not declared >= vocabulary.keys():
-        raise ValueError(f"--tokenizer does not apply to {names[0]}, which has no token ids.")
-    if clash := next((name for name in vocabulary if name in arguments), None):
-        raise ValueError(f"--tokenizer already sets {clash}: give only one.")
-    values = vocabulary | {p.name: p.from_flag(getattr(arguments, p.name)) for p in given_parameters(arguments)}
+    values = {p.name: p.from_flag(getattr(arguments, p.name)) for p in given_parameters(arguments)}
     return [config(**{k: v for k, v in values.items() if k in config.model_fields}) for config in configs]
 
 

@@ -76,7 +76,7 @@ class Parameters(BaseModel):
         name = error["loc"][0]
         if name not in cls.model_fields:
             return unknown(f"{getattr(cls, 'config_name', cls.__name__)} parameter", name, cls.model_fields)
-        return not_allowed(name, params[name], Parameter.of(name, cls.model_fields[name]).allowed)
+        return not_allowed(name, params.get(name, error["input"]), Parameter.of(name, cls.model_fields[name]).allowed)
 
     @classmethod
     def parameters(cls) -> list[Parameter]:

@@ -38,6 +38,8 @@ class LanguageSource(TokenSource):
     def _check_documents(self) -> Self:
         if self.min_seq_len is None and self.packed:
             raise ValueError("packed=True needs documents of varying length: set min_seq_len too.")
+        if self.text and self.packed:
+            raise ValueError("text=True gives one document a row: leave out packed=True, and pack after tokenising.")
         if self.eos_token_id is not None and self.seq_len == 1:
             raise ValueError("seq_len=1 leaves room for nothing but eos_token_id: use 2 or more.")
         return self

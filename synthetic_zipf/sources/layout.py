@@ -12,6 +12,7 @@ from synthetic_zipf.sampling.draws import Floats, Indices, Ranks
 from synthetic_zipf.sampling.information import NATS_PER_BIT, entropy_terms
 from synthetic_zipf.sources.documents import Documents
 from synthetic_zipf.sources.reader import Rows
+from synthetic_zipf.sources.spelling import Spelling
 
 SHAPE_COLUMNS = frozenset({"attention_mask", "position_ids"})
 """The columns that follow from lengths alone."""
@@ -24,6 +25,7 @@ class Layout:
     ids: Ranks
     pad_token_id: int
     eos_token_id: int | None
+    spelling: Spelling | None
 
     def write_shape(self, documents: Documents, out: Rows) -> None:
         if "attention_mask" in out:
@@ -35,9 +37,14 @@ class Layout:
         if "input_ids" in out:
             self.write_ids(documents, ranks, self.pad_token_id, out["input_ids"])
         if "entropy" in out:
-            ids = np.empty((len(documents.rows), documents.width), np.int32)
-            self.write_ids(documents, ranks, IGNORE_INDEX, ids)
-            out["entropy"][:] = _row_entropy_bits(ids)
+            out["entropy"][:] = _row_entropy_bits(self._real_ids(documents, ranks))
+        if "text" in out and self.spelling:
+            out["text"][:] = self.spelling.texts(self._real_ids(documents, ranks))
+
+    def _real_ids(self, documents: Documents, ranks: Ranks) -> Ranks:
+        ids = np.empty((len(documents.rows), documents.width), np.int32)
+        self.write_ids(documents, ranks, IGNORE_INDEX, ids)
+        return ids
 
     def write_ids(self, documents: Documents, ranks: Ranks, padding: int, out: NDArray[Any]) -> None:
         eos = -1 if self.eos_token_id is None else self.eos_token_id

@@ -14,8 +14,8 @@ from synthetic_zipf.sources.markov import Markov
 from synthetic_zipf.sources.reader import Reader, RowNumbers, Rows, checked_rows
 
 _MAX_LAG = 2**16
-_TINY_FREQUENCIES = {"vocab_size": 32, "zipf_param": 0.5}
-_TINY = {"seq_len": 32, "coupling": 0, "repeat": 0.8, "copy_len": 1, "min_lag": 5, "max_lag": 5}
+_TINY_TOKENS: dict[str, Any] = {"vocab_size": 32, "seq_len": 32, "zipf_param": 0.5, "coupling": 0}
+_TINY_COPIES: dict[str, Any] = {"repeat": 0.8, "copy_len": 1, "min_lag": 5, "max_lag": 5}
 
 _copying = lru_cache(maxsize=4)(Copying)
 
@@ -56,9 +56,7 @@ class Recall(Markov):
         >>> sz.Recall.tiny(min_seq_len=8).vocab_size
         32
         """
-        replaced = {"vocab_size": changes.get("tokenizer"), "zipf_param": changes.get("curve")}
-        frequencies = {name: value for name, value in _TINY_FREQUENCIES.items() if replaced[name] is None}
-        return cls(**{**frequencies, **_TINY, **changes})
+        return cls(**_TINY_TOKENS, **_TINY_COPIES).replace(**changes)
 
     @property
     def is_first_order(self) -> bool:

@@ -3,15 +3,20 @@
 import json
 import os
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from synthetic_zipf.foundations.refusals import brief, needs_extra
+from synthetic_zipf.foundations.refusals import needs_extra, not_allowed
+
+VOCABULARY_PARAMETERS = ("vocab_size", "min_token_id", "excluded_token_ids", "pad_token_id")
+ALLOWED = "a tokenizer, its Hub name or its path"
 
 _PLACEHOLDER = re.compile(r"\[unused\d+\]|<unused\d+>")
 _USUAL_PADS = ("[pad]", "<pad>", "<|pad|>", "</s>", "<|endoftext|>")
+_SETTINGS = ("special_tokens_map.json", "tokenizer_config.json")
 
 
 @dataclass(frozen=True)
@@ -21,7 +26,9 @@ class LoadedTokenizer:
     backend: Any
     vocabulary: dict[str, int]
     special_tokens: set[str]
+    """Every token that was added or is named in the settings, whether or not it is flagged as special."""
     pad_candidates: list[str | None]
+    hub_name: str | None
 
     def params(self) -> dict[str, Any]:
         special = {self.vocabulary[token] for token in self.special_tokens if token in self.vocabulary}
@@ -31,83 +38,109 @@ class LoadedTokenizer:
         size, lowest = max(self.vocabulary.values()) + 1, min(usable)
         usual = [token for pad in _USUAL_PADS for token in sorted(self.special_tokens) if token.lower() == pad]
         pads = [self.vocabulary[t] for t in self.pad_candidates + usual if t is not None and t in self.vocabulary]
-        return {
-            "vocab_size": size,
-            "min_token_id": lowest,
-            "excluded_token_ids": [i for i in range(lowest, size) if i not in usable],
-            "pad_token_id": pads[0] if pads else min(special, default=0),
-        }
+        excluded = [i for i in range(lowest, size) if i not in usable]
+        pad = pads[0] if pads else min(special, default=0)
+        return dict(zip(VOCABULARY_PARAMETERS, (size, lowest, excluded, pad), strict=True))
 
 
 def tokenizer_params(tokenizer: Any) -> dict[str, Any]:
-    """`vocab_size`, `min_token_id`, `excluded_token_ids` and `pad_token_id` for a tokenizer.
+    """The `vocab_size`, `min_token_id`, `excluded_token_ids` and `pad_token_id` that `tokenizer=` stands for.
 
-    Takes a transformers or tokenizers object, a Hub name, or a local file or folder. Special ids, ids with no token
-    and placeholders such as `[unused7]` are never drawn. Without a pad token, the end-of-sequence token pads.
+    Takes a transformers or tokenizers object, a Hub name, or a local file or folder. Special and added tokens, ids with
+    no token and placeholders such as `[unused7]` are never drawn. Without a pad token, the end-of-sequence token pads.
+
+    >>> sz.tokenizer_params("openai-community/gpt2")
+    {'vocab_size': 50257, 'min_token_id': 0, 'excluded_token_ids': [50256], 'pad_token_id': 50256}
     """
     return load_tokenizer(tokenizer).params()
 
 
-def load_tokenizer(tokenizer: Any) -> LoadedTokenizer:
+def load_tokenizer(tokenizer: Any, token: bool | str | None = None) -> LoadedTokenizer:
+    """`token` is the Hub's access token, for a name."""
+    if isinstance(tokenizer, LoadedTokenizer):
+        return tokenizer
     if isinstance(tokenizer, str | os.PathLike):
-        return _from_backend(*_read(os.fspath(tokenizer)))
+        return _read(os.fspath(tokenizer), token)
     if hasattr(tokenizer, "all_special_tokens"):
-        added = {token.content for token in tokenizer.added_tokens_decoder.values() if token.special}
+        backend = getattr(tokenizer, "backend_tokenizer", None)
         return LoadedTokenizer(
-            getattr(tokenizer, "backend_tokenizer", None),
+            backend,
             tokenizer.get_vocab(),
-            added | set(tokenizer.all_special_tokens),
+            _special_tokens(tokenizer.added_tokens_decoder, backend) | set(tokenizer.all_special_tokens),
             [tokenizer.pad_token, tokenizer.eos_token],
+            _if_from_the_hub(tokenizer.name_or_path),
         )
     if hasattr(tokenizer, "get_added_tokens_decoder"):
-        return _from_backend(tokenizer, {})
-    raise ValueError(f"tokenizer={brief(tokenizer)} is not allowed: use a tokenizer, its Hub name or its path.")
+        return _from_backend(tokenizer, {}, None)
+    raise not_allowed("tokenizer", tokenizer, ALLOWED)
 
 
-def _from_backend(backend: Any, config: dict[str, Any]) -> LoadedTokenizer:
-    named = {
-        key: value.get("content") if isinstance(value, dict) else value
-        for key, value in config.items()
-        if key.endswith("_token") and isinstance(value, str | dict)
-    }
-    special = {token.content for token in backend.get_added_tokens_decoder().values() if token.special}
-    special |= {token for token in (*named.values(), getattr(backend.model, "unk_token", None)) if token}
-    pads = [named.get("pad_token"), (backend.padding or {}).get("pad_token"), named.get("eos_token")]
-    return LoadedTokenizer(backend, backend.get_vocab(), special, pads)
+def _if_from_the_hub(name: str) -> str | None:
+    """A folder's path can look like a Hub name, and must not be published."""
+    from huggingface_hub import try_to_load_from_cache
+
+    with suppress(ValueError):
+        if not Path(name).exists() and isinstance(try_to_load_from_cache(name, "tokenizer.json"), str):
+            return name
+    return None
 
 
-def _read(name: str) -> tuple[Any, dict[str, Any]]:
-    """A `tokenizers.Tokenizer`, and the settings that are stored beside it."""
+def _from_backend(backend: Any, settings: Mapping[str, Any], hub_name: str | None) -> LoadedTokenizer:
+    special = _special_tokens(backend.get_added_tokens_decoder(), backend)
+    pads = [*_contents(settings.get("pad_token")), (backend.padding or {}).get("pad_token")]
+    pads += _contents(settings.get("eos_token"))
+    return LoadedTokenizer(backend, backend.get_vocab(), special, pads, hub_name)
+
+
+def _special_tokens(added: Mapping[int, Any], backend: Any) -> set[str]:
+    unknown = getattr(backend.model, "unk_token", None) if backend else None
+    return {token.content for token in added.values()} | set(_contents(unknown))
+
+
+def _read(name: str, token: bool | str | None) -> LoadedTokenizer:
     with needs_extra("fit"):
         from tokenizers import Tokenizer
 
     path = Path(name).expanduser()
-    if not path.exists():
-        path = _download(name)
+    is_local = bool(name) and os.path.exists(path)  # noqa: PTH110  # Path.exists raises on a name that is too long.
+    path = path if is_local else _download(name, token)
     file = path / "tokenizer.json" if path.is_dir() else path
     try:
         backend = Tokenizer.from_file(str(file))
+        beside = [file.with_name(settings) for settings in _SETTINGS]
+        found = [json.loads(settings.read_bytes()) for settings in beside if settings.is_file()]
+        # The settings may name tokens that tokenizer.json lacks. As in transformers, those get the next ids.
+        settings = {key: value for part in found for key, value in part.items() if value is not None}
+        numbered = sorted(settings.get("added_tokens_decoder", {}).items(), key=lambda item: int(item[0]))
+        named = [value for key, value in settings.items() if key.endswith(("_token", "_special_tokens"))]
+        added = {token.content for token in backend.get_added_tokens_decoder().values()}
+        backend.add_special_tokens([t for t in _contents([[token for _, token in numbered], named]) if t not in added])
     except Exception as error:  # tokenizers raises nothing narrower.
-        raise ValueError(f"Tokenizer {name!r} has no readable tokenizer.json: {error}") from None
-    config: dict[str, Any] = {}
-    for settings in ("special_tokens_map.json", "tokenizer_config.json"):
-        if file.with_name(settings).is_file():
-            config |= json.loads(file.with_name(settings).read_text(encoding="utf-8-sig"))
-    return backend, config
+        raise ValueError(f"Tokenizer {name!r} has no readable tokenizer.json and settings: {error}") from None
+    return _from_backend(backend, settings, None if is_local else name)
 
 
-def _download(name: str) -> Path:
+def _contents(setting: Any) -> list[str]:
+    """The tokens in a setting: a string, a record with `content`, or a list or map of those."""
+    if isinstance(setting, dict):
+        return _contents(setting["content"] if "content" in setting else list(setting.values()))
+    if isinstance(setting, list):
+        return [content for item in setting for content in _contents(item)]
+    return [setting] if setting and isinstance(setting, str) else []
+
+
+def _download(name: str, token: bool | str | None) -> Path:
     from huggingface_hub import hf_hub_download
     from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError, HFValidationError
 
     try:
-        file = Path(hf_hub_download(name, "tokenizer.json"))
+        file = Path(hf_hub_download(name, "tokenizer.json", token=token))
     except (EntryNotFoundError, HfHubHTTPError, HFValidationError) as error:
         raise ValueError(
             f"Unknown tokenizer {name!r}: it is no local path, and the Hub gave no tokenizer.json for it "
             f"({type(error).__name__}). Check the name, your login and your connection."
         ) from None
-    for settings in ("special_tokens_map.json", "tokenizer_config.json"):
+    for settings in _SETTINGS:
         with suppress(EntryNotFoundError):
-            hf_hub_download(name, settings)
+            hf_hub_download(name, settings, token=token)
     return file

@@ -11,7 +11,10 @@ from synthetic_zipf.parameters.curve import Curve
 from synthetic_zipf.parameters.id_set import MAX_TOKEN_ID, IdSet
 from synthetic_zipf.sources.base import Column, Source
 from synthetic_zipf.sources.layout import Layout
+from synthetic_zipf.sources.spelling import Spelling
+from synthetic_zipf.sources.tokenizer import VOCABULARY_PARAMETERS
 from synthetic_zipf.sources.vocabulary import Frequencies, Vocabulary, curve_log_weights, id_range
+from synthetic_zipf.sources.words import WordsOfTokenizer, check_agrees, with_tokenizer_read
 
 MAX_SEQ_LEN = 2**24
 
@@ -47,6 +50,25 @@ class TokenSource(Source):
     excluded_token_ids: Annotated[Sequence[int], IdSet()] = Field(default=(), description="Ids that are never drawn.")
     pad_token_id: TokenId = Field(default=0, description="The id that fills padded positions.")
     entropy_column: bool = Field(default=False, description="Adds `entropy`, each row's empirical entropy in bits.")
+    tokenizer: Annotated[Any, WordsOfTokenizer()] = Field(
+        default=None, description="Sets `vocab_size`, `min_token_id`, `excluded_token_ids` and `pad_token_id`."
+    )
+    text: bool = Field(
+        default=False, description="Draws only the tokenizer's whole words, and adds `text`, which tokenises back."
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_tokenizer(cls, params: Any) -> Any:
+        return with_tokenizer_read(params) if isinstance(params, dict) else params
+
+    @model_validator(mode="after")
+    def _check_text(self) -> Self:
+        if self.text and self.tokenizer is None:
+            raise ValueError("text=True needs a tokenizer to take its words from: pass tokenizer= with it.")
+        if self.text and self.tokenizer.is_at_hand:  # If not, the words are fetched and checked when they are needed.
+            self._spelling()
+        return self
 
     @model_validator(mode="after")
     def _check_vocabulary(self) -> Self:
@@ -92,12 +114,20 @@ class TokenSource(Source):
     def _without_what_is_replaced(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
         return {name: value for name, value in dump(self).items() if self.curve is None or name not in _POWER_LAW}
 
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some parameters changed. A new curve or tokenizer takes the place of what it stands for."""
+        stands_for = {"curve": _POWER_LAW, "tokenizer": VOCABULARY_PARAMETERS}
+        dropped = {old for new, olds in stands_for.items() if changes.get(new) is not None for old in olds}
+        return type(self)(**{name: value for name, value in self.changed().items() if name not in dropped} | changes)
+
     @property
     def row_tokens(self) -> int:
         return self.seq_len
 
     @property
     def vocabulary(self) -> Vocabulary:
+        if self.text:
+            return self._spelling().vocabulary
         reserved = () if self._eos is None else (self._eos,)
         return id_range(self.vocab_size, self.min_token_id, (*self.excluded_token_ids, *reserved))
 
@@ -107,12 +137,25 @@ class TokenSource(Source):
 
     @property
     def _frequencies(self) -> Frequencies:
-        return Frequencies(len(self.vocabulary), self.zipf_param, self.zipf_offset, self.curve)
+        count = self.tokenizer.count if self.text else len(self.vocabulary)
+        return Frequencies(count, self.zipf_param, self.zipf_offset, self.curve)
+
+    def _spelling(self) -> Spelling:
+        spelling: Spelling = self.tokenizer.spelling()
+        if len(spelling.vocabulary) != self.tokenizer.count:
+            raise ValueError(f"This tokenizer has {len(spelling.vocabulary):,} words, not {self.tokenizer.count:,}.")
+        check_agrees(vars(self), spelling.params)
+        if self._eos is not None and self._eos not in spelling.endings:
+            raise ValueError(
+                f"eos_token_id={self._eos} would not come back from text: use one of the tokenizer's special tokens."
+            )
+        return spelling
 
     @property
     def _layout(self) -> Layout:
-        return Layout(self.vocabulary.ids, self.pad_token_id, self._eos)
+        return Layout(self.vocabulary.ids, self.pad_token_id, self._eos, self._spelling() if self.text else None)
 
     def _optional_columns(self) -> dict[str, Column]:
-        column = Column("float64", "The empirical entropy of the row's tokens, in bits.")
-        return {"entropy": column} if self.entropy_column else {}
+        entropy = Column("float64", "The empirical entropy of the row's tokens, in bits.")
+        text = Column("string", "Tokenises to the row's tokens, without padding, if no special tokens are added.")
+        return ({"entropy": entropy} if self.entropy_column else {}) | ({"text": text} if self.text else {})

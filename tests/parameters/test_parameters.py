@@ -72,6 +72,8 @@ ANYTHING = st.recursive(
 @given(value=ANYTHING)
 def test_any_value_gives_a_source_or_one_line(config, value):
     for name in SOURCES[config].model_fields:
+        if name == "tokenizer" and isinstance(value, str):  # That would be a name to look up on the Hub.
+            continue
         try:
             outcome = as_source(config, **{name: value}).params()
         except ValueError as error:

@@ -48,7 +48,7 @@ def test_a_source_with_a_curve_is_rebuilt_from_its_params(config):
     ],
 )
 def test_what_is_no_curve_is_refused(curve):
-    with pytest.raises(ValueError, match="^curve"):
+    with pytest.raises(ValueError, match=r"^curve"):
         sz.Zipf(curve=curve)
 
 

@@ -12,6 +12,7 @@ from synthetic_zipf.cli import main
 from synthetic_zipf.training import check
 
 
+@pytest.mark.downloads
 @pytest.mark.parametrize(
     ("name", "size", "pad"),
     [
@@ -29,6 +30,7 @@ def test_real_tokenizers_by_name_object_folder_and_flag(name, size, pad, tmp_pat
     assert (params["vocab_size"], params["pad_token_id"]) == (size, pad)
 
     source = sz.Markov(**params, zipf_param=0)
+    assert sz.Markov(tokenizer=name, zipf_param=0) == source
     ordinary = {i for token, i in tokenizer.get_vocab().items() if "[unused" not in token} - set(
         tokenizer.all_special_ids
     )
@@ -46,6 +48,36 @@ def test_holes_and_special_ids_anywhere():
     assert sz.tokenizer_params(backend) == expected
 
 
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"additional_special_tokens": ["t5", "<new>"]},
+        {"extra_special_tokens": ["t5", "<new>"]},
+        {"extra_special_tokens": {"image_token": "t5", "audio_token": "<new>"}},
+        {"added_tokens_decoder": {"64": {"content": "<new>", "special": False}, "5": {"content": "t5"}}},
+        {"bos_token": {"__type": "AddedToken", "content": "t5"}, "eos_token": "<new>", "add_bos_token": False},
+    ],
+)
+def test_a_path_and_its_object_draw_no_added_token(settings, tmp_path):
+    tokenizer = tiny.tokenizer()
+    tokenizer.save_pretrained(tmp_path)
+    file = tmp_path / "tokenizer_config.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | settings))
+    expected = {"vocab_size": 65, "min_token_id": 1, "excluded_token_ids": [5, 64], "pad_token_id": 0}
+    assert sz.tokenizer_params(tmp_path) == sz.tokenizer_params(tf.AutoTokenizer.from_pretrained(tmp_path)) == expected
+    tokenizer.add_tokens(["<think>"])
+    assert sz.tokenizer_params(tokenizer)["excluded_token_ids"] == [64]
+
+
+def test_a_new_tokenizer_replaces_the_old_vocabulary_and_clashes_with_a_given_one():
+    source = sz.Markov(vocab_size=9, excluded_token_ids=[3]).replace(tokenizer=tiny.tokenizer())
+    assert source == sz.Markov(vocab_size=64)
+    assert sz.Recall.tiny(tokenizer=tiny.tokenizer()) == sz.Recall.tiny(vocab_size=64)
+    with pytest.raises(ValueError, match="already sets pad_token_id"):
+        sz.Markov(tokenizer=tiny.tokenizer(), pad_token_id=3)
+
+
+@pytest.mark.slow
 def test_pad_equal_to_eos_trains_with_the_stock_collator(tmp_path):
     tokenizer = tiny.tokenizer()
     tokenizer.eos_token = tokenizer.pad_token = "t63"

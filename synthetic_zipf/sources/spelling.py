@@ -1,0 +1,100 @@
+"""The tokens that are whole words, and rows of them as text that tokenises back."""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from synthetic_zipf.sources.tokenizer import LoadedTokenizer
+from synthetic_zipf.sources.vocabulary import Vocabulary, id_range
+
+_LETTER = r"(?:[^\W\d_]|\ufffd)"  # A byte-level token may hold part of a letter.
+_CROSSES_WORDS = re.compile(rf" *{_LETTER}+ (?: |{_LETTER})*")
+_TRIED_FIRST = 300
+
+
+class Spelling:
+    """The text of a tokenizer's words, and of its special tokens that can end a document."""
+
+    def __init__(self, params: dict[str, Any], words: dict[int, str], endings: dict[int, str], lead: str) -> None:
+        self.params, self.endings = params, endings
+        self.vocabulary = Vocabulary(np.array(list(words)))
+        self.digest = hashlib.sha256(json.dumps([params, words, endings, lead]).encode()).hexdigest()[:16]
+        self._words, self._lead = words, lead
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Spelling, (self.params, self._words, self.endings, self._lead)
+
+    def texts(self, ids: NDArray[np.int32]) -> NDArray[Any]:
+        """Each row as a string. Negative ids are padding."""
+        import pyarrow as pa
+        import pyarrow.compute as pc
+
+        pieces = self._pieces.take(np.maximum(ids + 1, 0).ravel())
+        rows = pc.binary_join(pa.ListArray.from_arrays(np.arange(0, ids.size + 1, ids.shape[1]), pieces), "")
+        texts: NDArray[Any] = (rows if self._lead else pc.ascii_ltrim(rows, " ")).to_numpy(zero_copy_only=False)
+        return texts
+
+    @cached_property
+    def _pieces(self) -> Any:
+        import pyarrow as pa
+
+        pieces = {i: f" {word}" for i, word in self._words.items()} | self.endings
+        return pa.array([pieces.get(i, "") for i in range(-1, self.params["vocab_size"])])
+
+
+def spelling_of(tokenizer: LoadedTokenizer) -> Spelling:
+    if tokenizer.backend is None:
+        raise ValueError("text=True needs a fast tokenizer, one with a tokenizer.json: load it with use_fast=True.")
+    try:
+        definition = tokenizer.backend.to_str()
+    except Exception as error:  # tokenizers raises nothing narrower.
+        raise ValueError(f"text=True needs a tokenizer that can be saved as a tokenizer.json: {error}") from None
+    return _spelling(definition, tokenizer.backend.encode_special_tokens, json.dumps(tokenizer.params()))
+
+
+@lru_cache(maxsize=2)
+def _spelling(definition: str, splits_special_tokens: bool, params_json: str) -> Spelling:
+    """If each word survives beside itself, and no token runs on past a word's end, then any row survives."""
+    from tokenizers import Tokenizer
+
+    backend, params = Tokenizer.from_str(definition), json.loads(params_json)
+    backend.no_truncation()
+    backend.no_padding()
+    backend.encode_special_tokens = splits_special_tokens
+
+    def surviving(texts: Mapping[int, str], lead: str) -> dict[int, str]:
+        encoded = backend.encode_batch_fast([f"{lead}{w} {w}" for w in texts.values()], add_special_tokens=False)
+        return {i: word for (i, word), twice in zip(texts.items(), encoded, strict=True) if twice.ids == [i, i]}
+
+    def ids_of(text: str) -> list[int]:
+        return list(backend.encode(text, add_special_tokens=False).ids)
+
+    decoded = backend.decode_batch([[i] for i in range(params["vocab_size"])], skip_special_tokens=False)
+    if crossing := next((text for text in decoded if _CROSSES_WORDS.fullmatch(text)), None):
+        raise ValueError(f"text=True needs a tokenizer that keeps words apart, and {crossing!r} is one token here.")
+    ordinary = id_range(params["vocab_size"], params["min_token_id"], tuple(params["excluded_token_ids"]))
+    stripped = {i: decoded[i].strip() for i in ordinary.ids.tolist()}
+    candidates = {i: word for i, word in stripped.items() if len(word) > 1 and word.isalpha()}
+
+    try:
+        # Some tokenizers put a space before the text themselves, and make a token of a second one.
+        sample = dict(list(candidates.items())[:: len(candidates) // _TRIED_FIRST + 1])
+        lead = max(" ", "", key=lambda lead: len(surviving(sample, lead)))
+        words = surviving(candidates, lead)
+        all_survive = ids_of(lead + " ".join(words.values())) == list(words)
+    except Exception as error:  # tokenizers raises nothing narrower.
+        raise ValueError(f"text=True needs a tokenizer that can read its own words: {error}") from None
+    if len(words) < 2 or not all_survive:
+        cause = "does not give its words back alike" if len(words) > 1 else "has fewer than two whole words as tokens"
+        raise ValueError(f"text=True needs text to tokenise back to the same ids, and this tokenizer {cause}.")
+
+    first, word = next(iter(words.items()))
+    special = {i: token.content for i, token in sorted(backend.get_added_tokens_decoder().items()) if token.special}
+    endings = {i: end for i, end in special.items() if ids_of(end) + ids_of(lead + word + end) == [i, first, i]}
+    return Spelling(params, words, endings, lead)
