@@ -71,12 +71,6 @@ class Chain(Law):
         firsts = self._proposal.first_outputs
         return np.stack([firsts[step] + outputs_below(self._local(d)) for step, d in enumerate(_STEPS)], axis=1)
 
-    def advance(self, laws: Floats) -> Floats:
-        following: Floats = (laws @ self._leftover)[..., None] * self._restart.probabilities
-        for d in _STEPS:
-            following += np.roll(laws * self._local(d), d, axis=-1)
-        return following
-
     def scorer(self) -> Scorer:
         tables = self.marginal.log_probabilities, self._restart.log_probabilities, self._log_rows
         previous = 0

@@ -48,9 +48,6 @@ class LanguageSource(TokenSource):
     @abstractmethod
     def _law(self) -> Law: ...
 
-    @abstractmethod
-    def advance(self, laws: Floats) -> Floats: ...
-
     @property
     def is_first_order(self) -> bool:
         """Whether the previous token says all that the tokens before it do about the next."""

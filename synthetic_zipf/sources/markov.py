@@ -2,7 +2,6 @@
 
 from pydantic import Field
 
-from synthetic_zipf.sampling.draws import Floats
 from synthetic_zipf.sources.chain import Chain, cached_chain
 from synthetic_zipf.sources.language import LanguageSource
 from synthetic_zipf.sources.law import Law
@@ -30,9 +29,6 @@ class Markov(LanguageSource):
     transition_temp: float = Field(
         default=0.8, gt=0, description="The softmax temperature over steps of 1, 2 and 3 ranks; a lower one favours 1."
     )
-
-    def advance(self, laws: Floats) -> Floats:
-        return self._chain.advance(laws)
 
     @property
     def _chain(self) -> Chain:

@@ -22,9 +22,6 @@ class Zipf(LanguageSource):
     config_name = "zipf"
     summary = "Independent tokens whose frequencies follow a Zipf law. Context tells a model nothing."
 
-    def advance(self, laws: Floats) -> Floats:
-        return 0 * laws + self.marginal.probabilities
-
     @property
     def _law(self) -> Law:
         return _Independent(self.marginal)

@@ -1,0 +1,59 @@
+"""Loading, exporting and reading back."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import datasets
+import pyarrow.parquet as pq
+from timing import Case, Work, in_new_folder
+
+import synthetic_zipf as sz
+from synthetic_zipf.loading.tables import features, tables
+
+
+def cases() -> Iterator[Case]:
+    datasets.disable_progress_bars()
+    yield load_case()
+    yield from export_cases()
+
+
+def load_case() -> Case:
+    source = sz.Zipf(seq_len=2048, num_samples=4096, num_eval_samples=0)
+    rows = source.rows("train", range(4096))
+    arrays = [{name: values[i] for name, values in rows.items()} for i in range(4096)]
+    lists = [{name: values.tolist() for name, values in row.items()} for row in arrays]
+
+    def from_generator(ready: list[dict[str, Any]], declared: datasets.Features | None) -> Work:
+        # A fingerprint spares it from hashing the rows, which would flatter us.
+        return in_new_folder(
+            lambda folder: datasets.Dataset.from_generator(lambda: iter(ready), declared, str(folder), fingerprint="x")
+        )
+
+    ours = in_new_folder(lambda folder: sz.load_dataset(source, cache_dir=folder))
+    peers = {
+        "`Dataset.from_generator`: arrays, with features": (from_generator(arrays, features(source)), 25),
+        "`Dataset.from_generator`: lists, with features": (from_generator(lists, features(source)), 25),
+        "`Dataset.from_generator`: arrays, no features": (from_generator(arrays, None), 25),
+    }
+    return Case("cold `load_dataset`, 4,096 x 2,048", 2**23, ours, peers, 5)
+
+
+def export_cases() -> Iterator[Case]:
+    source = sz.Zipf(seq_len=2048, num_samples=2**15, num_eval_samples=0)
+    schema = features(source).arrow_schema
+    ready = list(tables(source, "train", range(source.num_samples), schema))
+
+    def default_writer(folder: Path) -> None:
+        with pq.ParquetWriter(folder / "a.parquet", schema) as writer:
+            for table in ready:
+                writer.write_table(table)
+
+    export = in_new_folder(lambda folder: sz.export(source, folder))
+    peers: dict[str, tuple[Work, float | None]] = {
+        "pyarrow's default writer, given the rows": (in_new_folder(default_writer), 1),
+        "the same on one core": (in_new_folder(lambda folder: sz.export(source, folder, num_proc=1)), 1.7),
+    }
+    yield Case("`export`, 2^26 tokens", 2**26, export, peers, 5)
+    flat = in_new_folder(lambda folder: sz.export_bin(source, folder))
+    yield Case("`export_bin`, 2^26 tokens", 2**26, flat, {"`export`": (export, 5)}, 5)
