@@ -5,7 +5,7 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -13,12 +13,14 @@ import datasets
 import pyarrow as pa
 from datasets.builder import Key
 
+from synthetic_zipf.foundations.refusals import not_allowed, unknown
 from synthetic_zipf.foundations.threads import thread_count
 from synthetic_zipf.loading import cache
 from synthetic_zipf.loading.description import describe
 from synthetic_zipf.loading.stream import ShardTables
 from synthetic_zipf.loading.tables import equal_shards, features, shards_needed, table_rows, tables
-from synthetic_zipf.sources import SOURCES, as_source
+from synthetic_zipf.loading.words import fetched_source
+from synthetic_zipf.sources import SOURCES
 from synthetic_zipf.sources.base import Source
 
 # A stream's saved state counts shards, so a change to these would make it resume at another row.
@@ -29,15 +31,16 @@ _MAX_SHARDS = 1 << 16
 _MAX_THREADS = 8  # More would only wait for the one that writes.
 
 # Release 0.1.0 cached under the bare fingerprint, and a killed load could leave wrong rows there.
-_CACHE_SUFFIX = "-2"
+_CACHE_VERSION = "2"
 
 
 class SyntheticZipf(datasets.ArrowBasedBuilder, datasets.GeneratorBasedBuilder):  # type: ignore[misc]
     """The `datasets` builder of every config. Takes a config's name and its parameters, or a source.
 
-    `download_and_prepare` draws on `num_proc` threads, and starts no process.
+    Only the `columns` that are named are drawn. `download_and_prepare` draws on `num_proc` threads, and starts no
+    process.
 
-    >>> builder = SyntheticZipf("markov", cache_dir="cache", num_samples=100)
+    >>> builder = sz.SyntheticZipf("markov", cache_dir="cache", num_samples=100)
     >>> builder.download_and_prepare()
     >>> builder.as_dataset("train").num_rows
     100
@@ -56,18 +59,22 @@ class SyntheticZipf(datasets.ArrowBasedBuilder, datasets.GeneratorBasedBuilder):
         cache_dir: str | os.PathLike[str] | None = None,
         *,
         name: str | None = None,
+        columns: str | Sequence[str] | None = None,
+        token: bool | str | None = None,
         **params: Any,
     ) -> None:
         if name is not None and config_name is not None:
             raise ValueError(f"name={name!r} is another way to say config_name: give only one.")
         chosen = config_name if name is None else name
-        self.source = as_source(self.DEFAULT_CONFIG_NAME if chosen is None else chosen, **params)
+        self.source = fetched_source(self.DEFAULT_CONFIG_NAME if chosen is None else chosen, params, token)
+        self._columns = _checked_columns(self.source, columns)
+        is_every_column = self._columns == list(self.source.columns())
         # No parameter goes to `datasets`, which would neither check it nor key the cache on the defaults.
         super().__init__(
             cache_dir=cache_dir,
             dataset_name="synthetic_zipf",
             config_name=self.source.config_name,
-            hash=self.source.fingerprint() + _CACHE_SUFFIX,
+            hash="-".join([self.source.fingerprint(), _CACHE_VERSION, *([] if is_every_column else self._columns)]),
             writer_batch_size=table_rows(self.source),
         )
 
@@ -75,13 +82,13 @@ class SyntheticZipf(datasets.ArrowBasedBuilder, datasets.GeneratorBasedBuilder):
         sizes = self.source.split_sizes
         return datasets.DatasetInfo(
             description=json.dumps(describe(self.source)),
-            features=features(self.source),
+            features=features(self.source, self._columns),
             splits=datasets.SplitDict({s: datasets.SplitInfo(s, num_examples=rows) for s, rows in sizes.items()}),
         )
 
     @cached_property
     def _schema(self) -> pa.Schema:
-        return features(self.source).arrow_schema
+        return features(self.source, self._columns).arrow_schema
 
     def download_and_prepare(self, *args: Any, **kwargs: Any) -> None:
         cache.forget_if_damaged(self.cache_dir)
@@ -89,8 +96,8 @@ class SyntheticZipf(datasets.ArrowBasedBuilder, datasets.GeneratorBasedBuilder):
 
     def _download_and_prepare(self, *args: Any, **kwargs: Any) -> None:
         if self._output_dir.endswith(".incomplete"):  # As every local one does while `datasets` builds.
-            row = next(tables(self.source, "train", range(1), self._schema))
-            cache.make_room(self._output_dir, row.nbytes * sum(self.source.split_sizes.values()))
+            sample = next(tables(self.source, "train", range(self.source.num_samples)[:256], self._schema))
+            cache.make_room(self._output_dir, sample.nbytes * sum(self.source.split_sizes.values()) // len(sample))
         super()._download_and_prepare(*args, **kwargs)
 
     def _prepare_split(
@@ -116,7 +123,7 @@ class SyntheticZipf(datasets.ArrowBasedBuilder, datasets.GeneratorBasedBuilder):
     def _get_examples_iterable_for_split(self, split_generator: datasets.SplitGenerator) -> ShardTables:
         return ShardTables(self._generate_tables, split_generator.gen_kwargs)
 
-    def _generate_tables(self, split: str, shards: list[range], threads: int = 1) -> Iterator[tuple[Key, pa.Table]]:
+    def _generate_tables(self, split: str, shards: list[range], threads: int = 0) -> Iterator[tuple[Key, pa.Table]]:
         for shard_number, shard in enumerate(shards):
             for table_number, table in enumerate(tables(self.source, split, shard, self._schema, threads)):
                 yield Key(shard_number, table_number), table
@@ -126,3 +133,14 @@ class SyntheticZipf(datasets.ArrowBasedBuilder, datasets.GeneratorBasedBuilder):
             records = (record for _, table in self._generate_tables(split, [shard]) for record in table.to_pylist())
             for row_number, record in enumerate(records):
                 yield Key(shard_number, row_number), record
+
+
+def _checked_columns(source: Source, columns: Any) -> list[str]:
+    known = list(source.columns())
+    names = known if columns is None else [columns] if isinstance(columns, str) else columns
+    if not isinstance(names, Sequence) or not names:
+        raise not_allowed("columns", columns, f"a list of names from {', '.join(known)}")
+    for name in names:
+        if name not in known:
+            raise unknown("column", name, known)
+    return list(dict.fromkeys(names))

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from synthetic_zipf.loading.recognition import holds_rows_of
+from synthetic_zipf.loading.words import introduce
 from synthetic_zipf.sources import source_class
 from synthetic_zipf.sources.base import Source
 
@@ -18,17 +19,17 @@ def describe(source: Source) -> dict[str, Any]:
     }
 
 
-def source_of(dataset: Any) -> Source:
+def source_of(dataset: Any, tokenizer: Any = None) -> Source:
     """The source behind a dataset of ours, however it was loaded. Also takes a `DatasetDict` or a `TorchDataset`.
 
-    Tests a sample of the rows, and refuses a dataset in which they were rewritten or mixed with others.
+    Tests a sample of the rows, and refuses a dataset in which they were rewritten or mixed with others. Rows made
+    with `text=True` need their `tokenizer` for that, unless it is on the Hub or this process has already read it.
 
-    >>> import synthetic_zipf as sz
-    >>> source_of(sz.load_dataset("markov", split="test", coupling=0.9).shuffle()).coupling
+    >>> sz.source_of(sz.load_dataset("markov", split="test", coupling=0.9).shuffle()).coupling
     0.9
     """
     if isinstance(dataset, Mapping):
-        sources = {source_of(split) for split in dataset.values()}
+        sources = {source_of(split, tokenizer) for split in dataset.values()}
         if len(sources) != 1:
             raise ValueError("These splits do not come from one source: pass one split.")
         return sources.pop()
@@ -47,6 +48,8 @@ def source_of(dataset: Any) -> Source:
             "install the release that made it, or generate it again."
         )
     source = _restored(source_class(config), params)
+    if tokenizer is not None:
+        introduce(tokenizer, source)
     if not holds_rows_of(dataset, source):
         raise ValueError(
             f"This dataset is described as {config}, but some of its rows are not that source's, so the source's "

@@ -5,32 +5,55 @@ the product reaches K with probability at most 1 / K, at any row length. Picking
 raise a row's mean ratio to 1 / s and no more.
 """
 
+from typing import Protocol, runtime_checkable
+
 import numpy as np
 from numpy.typing import NDArray
 
 from synthetic_zipf.foundations.user_arrays import IGNORE_INDEX
 from synthetic_zipf.sampling.draws import Floats, Indices
+from synthetic_zipf.sources.base import Rows, Source
 from synthetic_zipf.sources.language import LanguageSource
 
 _REFUSAL_NATS = 30
 _PICKING_NATS = 1  # Allows for the luck of those who pick very few rows.
+_LEAST_PICKED = 0.01  # A filter that is harsher, and goes by the law itself, leaves rows that the figures do not fit.
 _SHARES = (0.03, 0.3, 0.9)  # Of the rows that are foreign, or of the tokens that were replaced.
+_SCORED_TOKENS = 1024
 _PRIOR_COUNT = 5
 
 
-def is_too_unlikely(log_ratios: Floats, picked_share: float) -> bool:
-    """Whether rows with these log(q / p) are no sample of any `picked_share` of the source's rows."""
-    discounted = log_ratios + np.log(min(picked_share, 1)) - _PICKING_NATS
-    return any(np.logaddexp(np.log1p(-share), np.log(share) + discounted).sum() > _REFUSAL_NATS for share in _SHARES)
+@runtime_checkable
+class Labelled(Protocol):
+    """A source whose rows have classes."""
+
+    label_noise: float
+
+    def classify(self, rows: Rows) -> Indices:
+        """Each row's class before label noise, and -1 where the source could not have drawn the row."""
 
 
-def label_log_ratios(labels: NDArray[np.generic], classes: Indices, noise: float) -> Floats:
-    """Each row's log(q / p), where the rival's labels are never the rows' own `classes`."""
-    return np.where(labels == classes, -np.inf, -np.log(noise) if noise else np.inf)
+def are_likely(rows: Rows, source: Source, picked_share: float) -> bool:
+    """Whether `rows`, with -100 as padding, can be a sample of some `picked_share` of the source's."""
+    discounted = _log_ratios(rows, source) + np.log(np.clip(picked_share, _LEAST_PICKED, 1)) - _PICKING_NATS
+    return all(np.logaddexp(np.log1p(-share), np.log(share) + discounted).sum() < _REFUSAL_NATS for share in _SHARES)
 
 
-def token_log_ratios(source: LanguageSource, ids: Indices, position_ids: Indices | None) -> Floats:
-    """Each row's log(q / p), where the rival replaces some tokens by one kind of guess. -100 is padding."""
+def _log_ratios(rows: Rows, source: Source) -> Floats:
+    """Each row's log(q / p)."""
+    if isinstance(source, LanguageSource) and "input_ids" in rows:
+        positions = np.maximum(rows["position_ids"][:, :_SCORED_TOKENS], 0) if "position_ids" in rows else None
+        return _token_log_ratios(source, rows["input_ids"][:, :_SCORED_TOKENS], positions)
+    if isinstance(source, Labelled) and rows.keys() & {"input_ids", "text"}:
+        classes = source.classify(rows)
+        labels = next((rows[name] for name in rows if source.columns()[name].class_names), classes)
+        wrong = -np.log(source.label_noise) if source.label_noise else np.inf  # The rival's labels always are.
+        return np.where(classes < 0, np.inf, np.where(labels == classes, -np.inf, wrong))
+    return np.zeros(1)
+
+
+def _token_log_ratios(source: LanguageSource, ids: Indices, position_ids: Indices | None) -> Floats:
+    """The rival replaces some of the source's tokens by one kind of guess."""
     real = ids != IGNORE_INDEX
     if source.packed and position_ids is None:  # With no telling where documents begin, only the ids can be tested.
         return np.where(np.isfinite(source.unigram_log_prob(ids)).all(axis=1, where=real), 0, np.inf)

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import datasets
@@ -9,8 +10,9 @@ from datasets.utils.info_utils import is_small_dataset
 
 from synthetic_zipf.foundations.refusals import unknown
 from synthetic_zipf.loading.builder import SyntheticZipf
+from synthetic_zipf.loading.words import fetched_source
 from synthetic_zipf.parameters.numbers import check_whole
-from synthetic_zipf.sources import SOURCES, as_source
+from synthetic_zipf.sources import SOURCES
 from synthetic_zipf.sources.base import Source
 
 
@@ -20,6 +22,7 @@ def load_dataset(
     *,
     split: Any = None,
     streaming: bool = False,
+    columns: str | Sequence[str] | None = None,
     num_proc: int | None = None,
     cache_dir: str | os.PathLike[str] | None = None,
     keep_in_memory: bool | None = None,
@@ -30,10 +33,11 @@ def load_dataset(
 ) -> Any:
     """What `datasets.load_dataset` would return: a `Dataset`, a `DatasetDict`, or their iterable forms.
 
-    Takes a config's name with its parameters, or a source. `num_proc` counts threads. `token` serves only to download
-    a `tokenizer`, and is stored nowhere. `trust_remote_code` changes nothing, since no code is ever downloaded.
+    Takes a config's name with its parameters, or a source. Only the `columns` that are named are drawn. `num_proc`
+    counts threads. `token` serves only to download a `tokenizer`, and is stored nowhere. `trust_remote_code` changes
+    nothing, since no code is ever downloaded.
 
-    >>> load_dataset("markov", split="train", seq_len=16, num_samples=100).shape
+    >>> sz.load_dataset("markov", split="train", seq_len=16, num_samples=100).shape
     (100, 3)
     """
     source = _source(name_or_source, name, token, params)
@@ -43,7 +47,7 @@ def load_dataset(
     if streaming and num_proc is not None:
         raise ValueError(f"num_proc={num_proc} does not apply to a stream: use a DataLoader's num_workers.")
 
-    builder = SyntheticZipf(source, cache_dir)
+    builder = SyntheticZipf(source, cache_dir, columns=columns)
     if streaming:
         return builder.as_streaming_dataset(split=split)
     builder.download_and_prepare(download_mode=download_mode, num_proc=num_proc)
@@ -55,6 +59,7 @@ def load_dataset_builder(
     name_or_source: str | Source,
     name: None = None,
     *,
+    columns: str | Sequence[str] | None = None,
     cache_dir: str | os.PathLike[str] | None = None,
     token: bool | str | None = None,
     trust_remote_code: bool | None = False,
@@ -62,16 +67,16 @@ def load_dataset_builder(
 ) -> SyntheticZipf:
     """The builder that `load_dataset` would use. Its `info` has the features and the splits before any row is drawn.
 
-    >>> load_dataset_builder("zipf", num_samples=10**9).info.splits["train"].num_examples
+    >>> sz.load_dataset_builder("zipf", num_samples=10**9).info.splits["train"].num_examples
     1000000000
     """
-    return SyntheticZipf(_source(name_or_source, name, token, params), cache_dir)
+    return SyntheticZipf(_source(name_or_source, name, token, params), cache_dir, columns=columns)
 
 
 def get_dataset_config_names() -> list[str]:
     """The names that `load_dataset` takes.
 
-    >>> get_dataset_config_names()[:2]
+    >>> sz.get_dataset_config_names()[:2]
     ['zipf', 'markov']
     """
     return list(SOURCES)
@@ -80,7 +85,7 @@ def get_dataset_config_names() -> list[str]:
 def _source(name_or_source: str | Source, name: Any, token: bool | str | None, params: dict[str, Any]) -> Source:
     if name is not None or "config_name" in params:
         raise ValueError('The config is the first argument, as in load_dataset("markov"): it takes no second name.')
-    return as_source(name_or_source, **params)
+    return fetched_source(name_or_source, params, token)
 
 
 def _check_download_mode(mode: Any) -> None:

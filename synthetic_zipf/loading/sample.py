@@ -6,17 +6,24 @@ from typing import Any
 
 import numpy as np
 
+from synthetic_zipf.loading.tables import equal_shards
+
 Record = dict[str, Any]
 
 _STREAM_SHARDS = 8
 
 
-def sample_of(dataset: Any, columns: Collection[str], count: int) -> list[Record]:
-    """About `count` rows, the same each time, with those of `columns` that `dataset` has.
+def sample_of(dataset: Any, columns: Collection[str], count: int, split_sizes: Mapping[str, int]) -> list[Record]:
+    """About `count` rows, the same each time, with those of `columns` that `dataset` has. A builder has none.
 
-    Each also has its `place` in the dataset, or -1 where that is unknown.
+    Each also has a `place`: a guess at its index in the split that it came from.
     """
-    found = _of_table(dataset, columns, count) if hasattr(dataset, "num_rows") else _of_stream(dataset, count)
+    if hasattr(dataset, "num_rows"):
+        found = _of_table(dataset, columns, count)
+    elif hasattr(dataset, "num_shards"):
+        found = _of_stream(dataset, count, split_sizes.get(str(dataset.split), split_sizes["train"]))
+    else:
+        return []
     rows = [
         row | {"place": place}
         for place, record in found
@@ -25,31 +32,25 @@ def sample_of(dataset: Any, columns: Collection[str], count: int) -> list[Record
     return rows[:: max(1, len(rows) // count)]
 
 
-def least_share(dataset: Any, total: int) -> float:
-    """The smallest share of `total` rows that `dataset` is taken to hold. A stream can only be guessed at."""
-    if hasattr(dataset, "num_rows"):
-        return len(dataset) / total
-    return 1e-4 if "Filtered" in str(dataset.state_dict()) else 0.1
-
-
 def _of_table(dataset: Any, columns: Collection[str], count: int) -> Iterator[tuple[int, Record]]:
     """The first row, the last, and one at random from each of `count` equal stretches."""
     if dataset.format["type"] != "custom":  # Under a transform, the rows that count are those that it makes.
         dataset = dataset.with_format("numpy", [name for name in dataset.column_names if name in columns])
     if size := len(dataset):
         spread = (np.arange(count) + np.random.default_rng(0).random(count)) * size / count
-        places = sorted({0, *map(int, spread), size - 1})
-        yield from zip(places, _records(dataset[places]), strict=False)
+        picks = sorted({0, *map(int, spread), size - 1})
+        order = getattr(dataset, "_indices", None)  # What `shuffle`, `select` and `filter` leave.
+        places = picks if order is None else order.column(0).take(picks).to_pylist()
+        yield from zip(places, _records(dataset[picks]), strict=False)
 
 
-def _of_stream(stream: Any, count: int) -> Iterator[tuple[int, Record]]:
+def _of_stream(stream: Any, count: int, split_size: int) -> Iterator[tuple[int, Record]]:
     """The first rows of the stream and of a few shards, up to the last. Other rows could take hours to reach."""
-    shards = stream.num_shards
-    later = sorted(set(np.linspace(0, shards - 1, _STREAM_SHARDS, dtype=int).tolist()) - {0})
-    each = max(1, count // (1 + len(later)))
-    yield from enumerate(islice(stream.shard(1, 0).with_format("numpy"), each))  # A copy, with a state of its own.
-    for index in later:
-        yield from ((-1, record) for record in islice(stream.shard(shards, index).with_format("numpy"), each))
+    shards = equal_shards(max(split_size, stream.num_shards), stream.num_shards)
+    picks = sorted(set(np.linspace(0, len(shards) - 1, _STREAM_SHARDS, dtype=int).tolist()))
+    for index in picks:
+        part = stream.shard(len(shards) if index else 1, index)  # A copy, with a state of its own.
+        yield from enumerate(islice(part.with_format("numpy"), max(1, count // len(picks))), shards[index].start)
 
 
 def _unbatched(record: Record) -> list[Record]:

@@ -31,5 +31,12 @@ class ShardTables(ArrowExamplesIterable):  # type: ignore[misc]
         shards = self.kwargs["shards"]
         return self._over([shards[i] for i in self.split_shard_indices_by_worker(num_shards, index, contiguous)])
 
+    def reshard_data_sources(self) -> Self:
+        return self._over(self.kwargs["shards"])
+
+    @property
+    def num_shards(self) -> int:
+        return len(self.kwargs["shards"])
+
     def _over(self, shards: list[range]) -> Self:
         return type(self)(self.generate_tables_fn, {**self.kwargs, "shards": shards})

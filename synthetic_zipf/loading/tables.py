@@ -1,7 +1,7 @@
 """A source's rows as Arrow tables, and its splits as shards."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import pairwise
 from typing import TYPE_CHECKING
@@ -14,15 +14,17 @@ from synthetic_zipf.sources.base import Source
 if TYPE_CHECKING:
     from datasets import Features
 
-_TABLE_TOKENS = 1 << 19  # Too few for a source to start threads, since tables are often drawn in a pool.
+_TABLE_TOKENS = 1 << 19
 _TABLE_ROWS = 1 << 15
 
 
-def features(source: Source) -> "Features":
+def features(source: Source, names: Iterable[str] | None = None) -> "Features":
+    """The source's columns, or those named."""
     from datasets import ClassLabel, Features, List, Value  # Slow to import, and most commands need none of it.
 
-    found = Features()
-    for name, column in source.columns().items():
+    found, columns = Features(), source.columns()
+    for name in columns if names is None else names:
+        column = columns[name]
         value = ClassLabel(names=list(column.class_names)) if column.class_names else Value(column.dtype)
         found[name] = List(value) if column.per_token else value
     return found
@@ -33,11 +35,14 @@ def table_rows(source: Source) -> int:
     return min(_TABLE_ROWS, max(1, _TABLE_TOKENS // source.row_tokens))
 
 
-def tables(source: Source, split: str, rows: range, schema: pa.Schema, threads: int = 1) -> Iterator[pa.Table]:
-    """`rows` in order, as tables of bounded size. Several threads draw the next tables while the caller uses one."""
+def tables(source: Source, split: str, rows: range, schema: pa.Schema, threads: int = 0) -> Iterator[pa.Table]:
+    """`rows` in order, in the columns of `schema`, as tables of bounded size.
+
+    Any `threads` draw the next tables while the caller uses one.
+    """
     step = table_rows(source)
     parts = (rows[start : start + step] for start in range(0, len(rows), step))
-    if threads == 1:
+    if not threads:
         yield from (_table(source, split, part, schema) for part in parts)
         return
     with ThreadPoolExecutor(threads) as pool:
@@ -50,11 +55,12 @@ def tables(source: Source, split: str, rows: range, schema: pa.Schema, threads: 
 
 
 def _table(source: Source, split: str, rows: range, schema: pa.Schema) -> pa.Table:
+    columns = source.columns()
     arrays = [
         pa.ListArray.from_arrays(np.arange(len(array) + 1, dtype=np.int32) * array.shape[1], array.reshape(-1))
         if array.ndim == 2
         else pa.array(array)
-        for array in source.rows(split, rows).values()
+        for array in source.arrays(split, rows, {name: columns[name].dtype for name in schema.names}).values()
     ]
     return pa.Table.from_arrays(arrays, schema=schema)
 

@@ -7,6 +7,7 @@ from support import ROOT, records
 import synthetic_zipf as sz
 from synthetic_zipf.loading import tables
 from synthetic_zipf.sources import SOURCES
+from synthetic_zipf.sources.reviews.writer import Writer
 
 
 @pytest.mark.parametrize("num_proc", [None, 3])
@@ -25,6 +26,22 @@ def test_streamed_and_generated_rows_are_the_sources(source, monkeypatch):
         assert [row for _, row in builder._generate_examples(**generator.gen_kwargs)] == expected
         assert list(stream[generator.name]) == expected
         assert stream[generator.name].info.splits[generator.name].num_examples == len(expected)
+
+
+@pytest.mark.parametrize("streaming", [False, True])
+def test_named_columns_are_those_of_the_whole_rows(source, streaming):
+    every = list(source.columns())
+    for columns in (every, every[:1], every[:0:-1], every[-1]):
+        loaded = sz.load_dataset(source, split="test", streaming=streaming, columns=columns)
+        names = [columns] if isinstance(columns, str) else columns
+        assert loaded.column_names == names
+        assert list(loaded) == [{name: row[name] for name in names} for row in records(source, "test")]
+
+
+@pytest.mark.parametrize("streaming", [False, True])
+def test_columns_that_are_not_named_are_not_drawn(streaming, monkeypatch):
+    monkeypatch.delattr(Writer, "write")
+    assert len(list(sz.load_dataset("domain-text", split="test", streaming=streaming, columns=["label"]))) == 1000
 
 
 def test_splits_slices_and_features():
@@ -48,6 +65,8 @@ def test_splits_slices_and_features():
         ({"split": "train[:5]", "streaming": True}, "take"),
         ({"num_proc": 0}, "num_proc=0"),
         ({"num_proc": 2, "streaming": True}, "num_workers"),
+        ({"columns": ["input_id"]}, "did you mean 'input_ids'"),
+        ({"columns": []}, "input_ids, attention_mask, labels"),
         ({"name": "markov"}, "first argument"),
         ({"download_mode": "force_download"}, "did you mean 'force_redownload'"),
     ],

@@ -41,7 +41,7 @@ def test_the_cache_is_keyed_on_every_resolved_parameter_and_the_data_version(con
 
 def test_a_second_load_draws_nothing(monkeypatch):
     first = sz.load_dataset("zipf", num_samples=9, split="train")
-    monkeypatch.delattr(base.Source, "rows")
+    monkeypatch.delattr(base.Source, "arrays")
     assert sz.load_dataset("zipf", num_samples=9, seed=42, split="train").cache_files == first.cache_files
 
 
@@ -91,7 +91,7 @@ def test_a_cache_of_several_files_is_served_while_it_has_them_all(monkeypatch):
     builder = sz.SyntheticZipf(source)
     builder.download_and_prepare(max_shard_size=1)
     with monkeypatch.context() as patch:
-        patch.delattr(base.Source, "rows")
+        patch.delattr(base.Source, "arrays")
         files = sz.load_dataset(source, split="train").cache_files
     Path(files[1]["filename"]).unlink()
     assert len(sz.load_dataset(source, split="train")) == len(files) == 3

@@ -8,12 +8,13 @@ from hypothesis import strategies as st
 from support import ROOT, VARIANTS
 
 import synthetic_zipf as sz
-from synthetic_zipf.loading import recognition
+from synthetic_zipf.loading import likelihood, recognition
 from synthetic_zipf.sources import base
 from synthetic_zipf.sources.language import LanguageSource
 
 CHAIN = sz.Markov(vocab_size=64, coupling=0.9, seq_len=32, min_seq_len=4, num_samples=600, num_eval_samples=9)
 ZIPF = sz.Zipf(num_samples=600, num_eval_samples=9)
+COPIES = sz.Recall(num_samples=600, num_eval_samples=9)
 REVIEWS = sz.DomainText(num_samples=300, num_eval_samples=9, asides=2)
 MARKED = sz.Classification(num_samples=300, num_eval_samples=9)
 
@@ -55,7 +56,7 @@ def test_the_description_leads_back_to_the_source(source, tmp_path, monkeypatch)
 
 
 def test_every_config_can_be_tested_without_a_search(source):
-    assert isinstance(source, LanguageSource | recognition.Labelled)
+    assert isinstance(source, LanguageSource | likelihood.Labelled)
 
 
 def test_a_strangers_dataset_has_no_source():
@@ -115,10 +116,10 @@ def test_cutting_and_padding_leave_the_law_as_it_is(change):
     st.sampled_from([0, 1.15, 6]),
     st.sampled_from([0, 0.5, 0.99]),
     st.sampled_from([1, 3, 40]),
-    st.sampled_from([1, 30, 300, 3000]),
+    st.sampled_from([30, 300, 3000]),
     st.sampled_from(["likely", "unlikely", "repetitive"]),
 )
-def test_no_filter_gets_our_own_rows_refused(ids, exponent, coupling, length, kept, rule):
+def test_no_filter_that_keeps_a_hundredth_gets_our_own_rows_refused(ids, exponent, coupling, length, kept, rule):
     source = sz.Markov(
         vocab_size=ids + 1, zipf_param=exponent, coupling=coupling, seq_len=length, num_samples=3000, num_eval_samples=0
     )
@@ -130,6 +131,7 @@ def test_no_filter_gets_our_own_rows_refused(ids, exponent, coupling, length, ke
         assert sz.source_of(described_as(source, {"input_ids": rows[np.argsort(score)[:kept]]})) == source
 
 
+SHAPE = {"vocab_size", "seq_len"}
 REWRITES = {
     "constant": lambda ids, source: np.ones_like(ids),
     "uniform": lambda ids, source: np.random.default_rng(0).integers(1, source.vocab_size, ids.shape),
@@ -140,15 +142,47 @@ REWRITES = {
     "outside": lambda ids, source: ids + source.vocab_size,
     "blank": lambda ids, source: np.zeros_like(ids),
     "doubled": lambda ids, source: np.tile(ids, 2),
-    "flatter": lambda ids, source: drawn(source.replace(zipf_param=0.6))["input_ids"],
+    "fractional": lambda ids, source: ids + 0.5,
+    "flatter": lambda ids, source: drawn(ZIPF.replace(zipf_param=0.6, **source.model_dump(include=SHAPE)))["input_ids"],
 }
 
 
-@pytest.mark.parametrize("source", [ZIPF, CHAIN.replace(min_seq_len=None)], ids=["zipf", "markov"])
+@pytest.mark.parametrize("source", [ZIPF, CHAIN.replace(min_seq_len=None), COPIES], ids=["zipf", "markov", "recall"])
 @pytest.mark.parametrize("rewrite", REWRITES)
 @pytest.mark.usefixtures("either_test")
-def test_rewritten_tokens_are_refused(source, rewrite):
-    assert_refused(described_as(source, {"input_ids": REWRITES[rewrite](drawn(source)["input_ids"], source)}))
+def test_rewritten_tokens_are_refused_in_any_order(source, rewrite):
+    ids = REWRITES[rewrite](drawn(source)["input_ids"], source)
+    assert_refused(described_as(source, {"input_ids": ids}))
+    assert_refused(described_as(source, {"input_ids": ids[::-1]}))
+
+
+@pytest.mark.parametrize(
+    "rewrite",
+    [lambda ids: ids[:, ::-1], lambda ids: np.roll(ids, 1, axis=1), lambda ids: np.insert(ids[:, 1:], 0, 1, axis=1)],
+    ids=["reversed", "rotated", "first replaced"],
+)
+@pytest.mark.parametrize("source", [ZIPF, COPIES, MARKED], ids=["zipf", "recall", "classification"])
+def test_in_a_huge_source_rows_that_keep_their_places_must_be_equal(source, rewrite):
+    data = described_as(source.replace(num_samples=10**9), {"input_ids": rewrite(drawn(source)["input_ids"])})
+    assert_refused(data)
+    assert_refused(data.shuffle(0).select(range(100)))
+
+
+def test_in_a_huge_source_labels_without_their_noise_are_refused():
+    source = REVIEWS.replace(label_noise=0.3, num_samples=10**9)
+    assert_refused(described_as(source, drawn(REVIEWS)))
+
+
+@pytest.mark.slow
+@given(st.integers(0, 10**6), st.integers(1, 12), st.sampled_from([None, 0]), st.booleans())
+def test_rows_from_other_places_pass_whatever_their_lengths(seed, eval_rows, eos, packed):
+    sizes = {"num_samples": 10**9, "num_eval_samples": eval_rows}
+    source = sz.Recall(seed=seed, seq_len=200, min_seq_len=1, eos_token_id=eos, packed=packed, **sizes)
+    assert sz.source_of(described_as(source, source.rows("train", range(1, 300)))) == source
+
+
+def test_a_builder_has_a_source_and_no_rows_to_test():
+    assert sz.source_of(datasets.load_dataset_builder(str(ROOT / "tests/released/format-1"))).config_name == "markov"
 
 
 @pytest.mark.usefixtures("either_test")

@@ -82,8 +82,8 @@ def test_a_huge_stream_starts_shuffles_and_resumes_after_little_work(monkeypatch
     shard = tables.equal_shards(10**9, stream.num_shards)[60_000]
     first, deep = records(source, "train", [0, shard[15_000]])
     drawn = []
-    rows = sz.Markov.rows
-    monkeypatch.setattr(sz.Markov, "rows", lambda self, s, i: drawn.append(len(i) * 1000) or rows(self, s, i))
+    arrays = sz.Markov.arrays
+    monkeypatch.setattr(sz.Markov, "arrays", lambda *given: drawn.append(len(given[2]) * 1000) or arrays(*given))
     monkeypatch.delattr(datasets.iterable_dataset, "_split_gen_kwargs")  # Which makes a dict for every shard.
 
     assert next(iter(stream)) == first
@@ -92,5 +92,5 @@ def test_a_huge_stream_starts_shuffles_and_resumes_after_little_work(monkeypatch
     state["examples_iterable"]["previous_state"] |= {"shard_idx": 60_000, "shard_example_idx": 15_000 // 524 * 524}
     stream.load_state_dict(state)
     assert next(iter(stream)) == deep
-    assert sum(drawn) <= 2**20
+    assert 0 < sum(drawn) <= 2**20
     assert next(iter(stream.shuffle(seed=0, buffer_size=10))) != first

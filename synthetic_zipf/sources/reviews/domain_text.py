@@ -70,7 +70,8 @@ class DomainText(Source):
 
     def classify(self, rows: Mapping[str, Any]) -> Indices:
         """The label of each of `rows["text"]` before noise, and -1 for a text that is none of this source's."""
-        return np.fromiter(map(Reading(self.domains).sentiment, rows["text"]), np.int64)
+        texts = np.asarray(rows["text"], object)
+        return np.fromiter(map(Reading(self.domains).sentiment, texts.flat), np.int64).reshape(texts.shape)
 
     def _sampler(self) -> Sampler:
         return self._fill

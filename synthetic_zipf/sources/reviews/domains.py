@@ -28,7 +28,7 @@ _NOT_IN_FILE_NAMES = '<>:"/\\|?*'
 _ARTICLE = re.compile(r"the$|(the|an?)(?= )", re.IGNORECASE)
 _DETERMINER = re.compile(
     rf"{_ARTICLE.pattern}|(this|that|these|those|my|your|his|her|its|our|their|whose|which|what|some|any|no|each|every"
-    r"|either|neither|another|both|all|such|enough|many|much|few|several)(?= )",
+    r"|either|neither|another|both|all|such|enough|much)(?= )",
     re.IGNORECASE,
 )
 

@@ -22,20 +22,29 @@ class Reading:
         return next(self._readings(without_asides(text)), -1) if isinstance(text, str) else -1
 
     def _readings(self, verdict: str) -> Iterator[int]:
-        for frame, is_hard in _frames().items():
-            if verdict.startswith(frame.pieces[0]) and verdict.endswith(frame.pieces[-1]):
-                for filling in _fillings(verdict, len(frame.pieces[0]), frame.pieces[1:]):
-                    noun1, noun2, adjective, other = (filling[frame.slots.index(slot)] for slot in range(4))
-                    for nouns, sentiments in self._domains:
-                        own = sentiments.get(adjective)
-                        if own is not None and sentiments.get(other) == own ^ is_hard and {noun1, noun2} <= nouns:
-                            yield own
+        for frame, is_hard in _candidates(verdict):
+            for filling in _fillings(verdict, len(frame.pieces[0]), frame.pieces[1:]):
+                noun1, noun2, adjective, other = (filling[frame.slots.index(slot)] for slot in range(4))
+                for nouns, sentiments in self._domains:
+                    own = sentiments.get(adjective)
+                    if own is not None and sentiments.get(other) == own ^ is_hard and {noun1, noun2} <= nouns:
+                        yield own
+
+
+def _candidates(verdict: str) -> Iterator[tuple[Frame, bool]]:
+    """The frames whose fixed text `verdict` holds, and whether each is hard."""
+    for opening, frames in _frames_by_opening().items():
+        if verdict.startswith(opening):
+            yield from (pair for pair in frames.items() if all(map(verdict.__contains__, pair[0].pieces)))
 
 
 @cache
-def _frames() -> dict[Frame, bool]:
-    """Each frame, and whether it is hard."""
-    return {frame: number >= 4 for number, group in enumerate(frame_groups()) for frame in group}
+def _frames_by_opening() -> dict[str, dict[Frame, bool]]:
+    frames: dict[str, dict[Frame, bool]] = {}
+    for number, group in enumerate(frame_groups()):
+        for frame in group:
+            frames.setdefault(frame.pieces[0], {})[frame] = number >= 4
+    return frames
 
 
 def _fillings(text: str, start: int, pieces: tuple[str, ...]) -> Iterator[tuple[str, ...]]:

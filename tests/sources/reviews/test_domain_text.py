@@ -67,6 +67,7 @@ def test_other_texts_have_no_class():
         None: -1,
     }
     assert sz.DomainText().classify({"text": list(texts)}).tolist() == list(texts.values())
+    assert sz.DomainText().classify({"text": next(iter(texts))}).tolist() == 1
 
 
 def test_the_schema_names_the_default_domains():

@@ -103,7 +103,11 @@ def test_refusals(domains, message):
 
 
 def test_words_that_only_look_like_determiners_pass():
-    words = own(nouns=["theme park", "A-pillar", "all-wheel drive", "state of the art"], neg_adj=["no good", "awful"])
+    words = own(
+        nouns=["theme park", "A-pillar", "all-wheel drive", "state of the art"],
+        plural_nouns=["many extras"],
+        neg_adj=["no good", "awful"],
+    )
     assert sz.DomainText(domains=words).params()["domains"] == [words]
 
 

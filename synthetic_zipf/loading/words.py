@@ -1,0 +1,51 @@
+"""What loading needs of a token config's tokenizer: fetching it, and reading its `text` column back."""
+
+from typing import Any
+
+import numpy as np
+
+from synthetic_zipf.foundations.user_arrays import IGNORE_INDEX
+from synthetic_zipf.loading.sample import Record
+from synthetic_zipf.sources import as_source
+from synthetic_zipf.sources.base import Source
+from synthetic_zipf.sources.tokenizer import load_tokenizer
+from synthetic_zipf.sources.tokens import TokenSource
+
+
+def fetched_source(name_or_source: str | Source, params: dict[str, Any], token: bool | str | None) -> Source:
+    """The source that a loader's arguments describe. `token` opens its tokenizer on the Hub."""
+    if isinstance(params.get("tokenizer"), str):
+        params = params | {"tokenizer": load_tokenizer(params["tokenizer"], token)}
+    source = as_source(name_or_source, **params)
+    if isinstance(source, TokenSource) and source.text and source.tokenizer.name and not source.tokenizer.is_at_hand:
+        introduce(load_tokenizer(source.tokenizer.name, token), source)
+    return source
+
+
+def introduce(tokenizer: Any, source: Source) -> None:
+    """Makes the words of `tokenizer` known to this process, and refuses any tokenizer but the source's own."""
+    ours, given = source.params(), source.replace(tokenizer=tokenizer).params()
+    if ours["tokenizer"]:
+        given["tokenizer"]["name"] = ours["tokenizer"]["name"]  # A copy may lie anywhere.
+    if given != ours:
+        raise ValueError("These rows were drawn for another tokenizer, with other ids or words: pass that one.")
+
+
+def with_text_as_ids(sample: list[Record], source: TokenSource) -> list[Record]:
+    """Each record with the ids that its `text` spells as `input_ids`. Any other text gets ids that are never drawn."""
+    spelling = source.tokenizer.spelling()
+    usable = spelling.vocabulary.ids
+    id_of = dict(zip(map(str.strip, spelling.texts(usable[:, None])), usable.tolist(), strict=True))
+    last = [] if (eos := getattr(source, "eos_token_id", None)) is None else [eos]
+    ending = "".join(spelling.endings[token] for token in last)
+
+    texts = np.array([str(record.get("text")) for record in sample], object)
+    ids = np.full((len(sample), source.row_tokens), IGNORE_INDEX, np.int32)
+    for row, text in zip(ids, texts, strict=True):
+        found = [*(id_of.get(word, -1) for word in text.removesuffix(ending).split()), *last][: len(row)]
+        row[: len(found)] = found
+    ids[(spelling.texts(ids) != texts) | (texts == "")] = -1
+    return [
+        record | {"input_ids": row, "attention_mask": row != IGNORE_INDEX}
+        for record, row in zip(sample, ids, strict=True)
+    ]
