@@ -63,6 +63,12 @@ def uniform(bits: Any) -> Any:
     return (bits >> _SPARE_BITS) * 2.0**-_UNIFORM_BITS
 
 
+@kernel
+def stretched(share: float, edge: Any) -> Any:
+    """The output that lies that share of the way from 0 to one of a `Categorical`'s edges, and before it."""
+    return min(np.uint64(np.int64(share * np.int64(edge))), edge - _ONE) << _SPARE_BITS
+
+
 def chance(bits: Bits, probability: float) -> NDArray[np.bool_]:
     """True with that probability, which may be 1."""
     return bits >> _SPARE_BITS < np.uint64(np.ceil(probability * 2.0**_UNIFORM_BITS))
@@ -86,12 +92,12 @@ class Categorical:
         self.probabilities.flags.writeable = False
         cumulative = self.probabilities.cumsum()
         # A draw is the number of edges at or below an output's top 53 bits.
-        self._edges = np.ceil(cumulative / cumulative[-1] * 2.0**_UNIFORM_BITS).astype(np.uint64)
+        self.edges = np.ceil(cumulative / cumulative[-1] * 2.0**_UNIFORM_BITS).astype(np.uint64)
 
     @cached_property
     def first_outputs(self) -> Bits:
         """The lowest output that draws each outcome. The last outcome must be possible."""
-        return np.append(np.uint64(0), self._edges[:-1]) << _SPARE_BITS
+        return np.append(np.uint64(0), self.edges[:-1]) << _SPARE_BITS
 
     @cached_property
     def log_probabilities(self) -> Floats:
@@ -113,12 +119,12 @@ class Categorical:
     @cached_property
     def _guide(self) -> Guide:
         """The edges; the lowest outcome in each of 2^k equal cells, and the last outcome; and 64 - k."""
-        size = len(self._edges).bit_length()
+        size = len(self.edges).bit_length()
         k = max(min(size + 8, 16), size - 2)
-        cells_below = -(-self._edges.view(np.int64) >> _UNIFORM_BITS - k)
+        cells_below = -(-self.edges.view(np.int64) >> _UNIFORM_BITS - k)
         cells_below[-1] += 1
-        lowest = np.repeat(np.arange(len(self._edges), dtype=np.int32), np.diff(cells_below, prepend=0))
-        return self._edges, lowest, np.uint64(64 - k)
+        lowest = np.repeat(np.arange(len(self.edges), dtype=np.int32), np.diff(cells_below, prepend=0))
+        return self.edges, lowest, np.uint64(64 - k)
 
 
 @kernel

@@ -26,7 +26,7 @@ from synthetic_zipf.sources.vocabulary import Frequencies, zipf_law
 
 _REACH = 3
 _STEPS = (-3, -2, -1, 1, 2, 3)
-_STEP_SIZES = np.array(_STEPS)
+_MOVES = np.outer([0, 1], _STEPS)  # Choosing by index keeps the compiler from adding a branch.
 _FAR = 2 * _REACH + 1
 _NO_PROPOSAL = np.uint64(2**64 - 1)
 
@@ -126,6 +126,9 @@ def _walk(
     for start in range(0, len(ranks), CHUNK):
         bits = outputs[: len(ranks) - start]
         fill_bits(origin, rows, width, start, bits)
+        if lags is not None:
+            for i in range(len(bits)):
+                bits[i] *= np.uint64(lags[np.uint64(start + i)] == 0)
         while bounds[document] < start + len(bits):
             bits[bounds[document] - start] = _NO_PROPOSAL
             document += 1
@@ -133,17 +136,14 @@ def _walk(
         count, proposals = np.uint64(0), first_outputs[len(_STEPS)]
         for i in range(len(bits)):
             visits[count] = i
-            count += np.uint64((bits[i] < proposals) | (lags is not None and lags[np.uint64(start + i)] > 0))
+            count += np.uint64(bits[i] < proposals)
         for i in visits[:count]:
             t, step = np.uint64(start + i), np.uint64(0)
             for later in range(1, len(_STEPS)):
                 step += np.uint64(bits[i] >= first_outputs[later])
-            previous = ranks[t - np.uint64(1)]
-            accepted = bits[i] < acceptance[np.uint32(previous), step]
-            rank = ranks[t] + accepted * (previous + _STEP_SIZES[step] - ranks[t])
-            if lags is not None:
-                rank += (lags[t] > 0) * (ranks[t - np.uint64(lags[t])] - rank)
-            ranks[t] = rank
+            lag = 0 if lags is None else lags[t]
+            moves = np.uint64((bits[i] < acceptance[np.uint32(ranks[t - np.uint64(1)]), step]) & (lag == 0))
+            ranks[t] = ranks[t - np.uint64(lag) - moves] + _MOVES[moves, step]
 
 
 @kernel

@@ -5,7 +5,18 @@ from collections.abc import Callable
 import numpy as np
 
 from synthetic_zipf.sampling.compiled import kernel
-from synthetic_zipf.sampling.draws import CHUNK, Floats, Indices, Ranks, Stream, Streams, uniform
+from synthetic_zipf.sampling.draws import (
+    CHUNK,
+    Bits,
+    Categorical,
+    Floats,
+    Indices,
+    Ranks,
+    Stream,
+    Streams,
+    stretched,
+    uniform,
+)
 from synthetic_zipf.sampling.pcg64 import fill_bits, seeded
 from synthetic_zipf.sources.chain import Chain
 from synthetic_zipf.sources.documents import Documents
@@ -15,6 +26,7 @@ from synthetic_zipf.sources.reader import BLOCK_TOKENS
 
 _COMPARISONS_AT_ONCE = 1 << 28
 _PLACE_BITS = 32
+_RUNS, _BEGINS = 0b10, 0b11
 
 Copies = tuple[float, float, int, int, Floats, Floats]
 """stay, start, the least and greatest lag, each lag's weight from lag 0, and the running sum of those weights."""
@@ -31,13 +43,18 @@ class Copying(Law):
         start = repeat * (1 - stay) / (1 - repeat * stay)
         weights = np.append(np.zeros(min_lag), np.arange(min_lag, max_lag + 1.0) ** -exponent)
         self._copies: Copies = (stay, start, min_lag, max_lag, weights, weights.cumsum())
+        self._lags = Categorical(weights[min_lag:])
 
     def lags(self, streams: Streams, documents: Documents) -> Ranks:
         """The lag from which each place is copied, and 0 where the chain draws it."""
-        rows, width, bounds, _ = documents
-        lags = np.empty(len(rows) * width, np.int32)
-        _draw_lags(self._copies, streams["copies"], rows, width, bounds, lags)
-        return lags
+        rows, width, _, _ = documents
+        places = np.empty(len(rows) * width, np.int32)
+        documents.write_positions(places)
+        outputs = _find_copies(self._copies, self._lags.edges, streams["copies"], rows, width, places)
+        lags = self._lags.outcomes(outputs) + self._min_lag
+        lags[0] = 0
+        _look_up_in_place(lags, places)
+        return places
 
     def draw(self, streams: Streams, documents: Documents) -> Ranks:
         return self._chain.draw(streams, documents, self.lags(streams, documents))
@@ -80,28 +97,42 @@ def _by_token(ranks: Ranks) -> tuple[Indices, Indices]:
 
 
 @kernel
-def _draw_lags(copies: Copies, stream: Stream, rows: Indices, width: int, bounds: Indices, lags: Ranks) -> None:
-    """One uniform decides each place. High values let a copy go on; low ones begin one, and also choose its lag."""
-    stay, start, min_lag, max_lag, _, totals = copies
-    origin, outputs = seeded(stream), np.empty(CHUNK, np.uint64)
-    document = position = lag = 0
-    for first in range(0, len(lags), CHUNK):
-        bits = outputs[: len(lags) - first]
-        fill_bits(origin, rows, width, first, bits)
-        for i in range(len(bits)):
-            if first + i == bounds[np.uint64(document)]:
-                document, position, lag = document + 1, 0, 0
-            u = uniform(bits[i])
-            if not lag or u < 1 - stay:
-                begins, lag = start * (1 - stay) if lag else start, 0
-                if u < begins and position >= min_lag:
-                    reach = min(position, max_lag)
-                    target, lag, span = u / begins * totals[reach], min_lag, reach - min_lag + 1
-                    while span > 1:
-                        lag += span // 2 * (totals[np.uint64(lag + span // 2 - 1)] <= target)
-                        span -= span // 2
-            lags[np.uint64(first + i)] = lag
-            position += 1
+def _find_copies(copies: Copies, edges: Bits, stream: Stream, rows: Indices, width: int, places: Ranks) -> Bits:
+    """Replaces each place's position by the number of its copy, from 1. Returns outputs that choose each one's lag.
+
+    One uniform decides each place. High values let a copy go on. Low ones begin one, and are then stretched over the
+    lags in reach. No branch depends on a uniform, since it would often be mispredicted.
+    """
+    stay, start, min_lag, max_lag, _, _ = copies
+    origin, bits, outputs = seeded(stream), np.empty(CHUNK, np.uint64), np.empty(len(places) + 1, np.uint64)
+    moves, reaches, beginnings = np.empty(CHUNK, np.uint8), np.empty(CHUNK, np.int32), np.empty(CHUNK, np.int64)
+    outputs[0] = number = state = 0
+    for first in range(0, len(places), CHUNK):
+        chunk, count = places[first : first + CHUNK], np.uint64(0)
+        fill_bits(origin, rows, width, first, bits[: len(chunk)])
+        for i in range(len(chunk)):  # What happens here if no copy is running, and in the next two bits if one is.
+            u, reaches[i] = uniform(bits[i]), min(chunk[i], max_lag)
+            if_running = _BEGINS * (u < start * (1 - stay)) | _RUNS * (u >= 1 - stay)
+            moves[i] = (_BEGINS * (u < start) | if_running << _RUNS) * (chunk[i] >= min_lag)
+
+        for i in range(len(chunk)):
+            move = moves[i] >> state
+            beginnings[count] = 4 * i + state
+            count += np.uint64(move & 1)
+            state = move & _RUNS
+            chunk[i] = (number + np.int64(count)) * state >> 1
+
+        for beginning in beginnings[:count]:
+            i, chance = beginning >> 2, start * (1 - stay * (beginning >> 1 & 1))
+            number += 1
+            outputs[number] = stretched(uniform(bits[i]) / chance, edges[reaches[i] - min_lag])
+    return outputs[: number + 1]
+
+
+@kernel
+def _look_up_in_place(table: Ranks, indices: Ranks) -> None:
+    for i in range(len(indices)):
+        indices[i] = table[np.uint32(indices[i])]
 
 
 @kernel

@@ -22,6 +22,12 @@ class Documents(NamedTuple):
     lengths: Indices
     """As drawn. A document shorter than its room is padded, and a longer one is cut."""
 
+    def write_mask(self, out: NDArray[Any]) -> None:
+        _write_ramps(self.bounds, self.lengths, 1, 0, out.ravel())
+
+    def write_positions(self, out: NDArray[Any]) -> None:
+        _write_ramps(self.bounds, self.lengths, 0, 1, out.ravel())
+
 
 class Endings(NamedTuple):
     """What a token that ends each whole document adds to a source's figures."""
@@ -80,6 +86,15 @@ class Lengths:
         begun = np.ones(self.longest)
         _count_starts(self.shortest, choices, begun)
         return reaching * begun[::-1]
+
+
+@kernel
+def _write_ramps(bounds: Indices, lengths: Indices, first: int, slope: int, out: Any) -> None:
+    """`first + slope * position` on each document's tokens, and 0 on padding."""
+    for document, length in enumerate(lengths):
+        start = bounds[document]
+        for position in range(bounds[document + 1] - start):
+            out[np.uint64(start + position)] = first + slope * position if position < length else 0
 
 
 @kernel

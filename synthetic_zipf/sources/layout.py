@@ -29,9 +29,9 @@ class Layout:
 
     def write_shape(self, documents: Documents, out: Rows) -> None:
         if "attention_mask" in out:
-            _write_ramps(documents.bounds, documents.lengths, 1, 0, out["attention_mask"].ravel())
+            documents.write_mask(out["attention_mask"])
         if "position_ids" in out:
-            _write_ramps(documents.bounds, documents.lengths, 0, 1, out["position_ids"].ravel())
+            documents.write_positions(out["position_ids"])
 
     def write_tokens(self, documents: Documents, ranks: Ranks, out: Rows) -> None:
         if "input_ids" in out:
@@ -61,15 +61,6 @@ def _write_ids(bounds: Indices, lengths: Indices, ranks: Ranks, ids: Ranks, eos:
             out[t] = padding
         if eos >= 0 and start + length <= stop:
             out[start + length - 1] = eos
-
-
-@kernel
-def _write_ramps(bounds: Indices, lengths: Indices, first: int, slope: int, out: Any) -> None:
-    """`first + slope * position` on each document's tokens, and 0 on padding."""
-    for document, length in enumerate(lengths):
-        start = bounds[document]
-        for position in range(bounds[document + 1] - start):
-            out[np.uint64(start + position)] = first + slope * position if position < length else 0
 
 
 def _row_entropy_bits(ids: Ranks) -> Floats:

@@ -3,7 +3,6 @@
 from functools import lru_cache, partial
 from typing import Any, Self
 
-import numpy as np
 from pydantic import Field, model_validator
 
 from synthetic_zipf.sampling.draws import Indices, Ranks, Streams
@@ -82,6 +81,4 @@ class Recall(Markov):
 
 def _fill_lags(law: Copying, lengths: Lengths, has_eos: bool, streams: Streams, rows: Indices, out: Rows) -> None:
     documents = lengths.draw(streams, rows)
-    lags = law.lags(streams, documents)
-    drawn_until = np.repeat(documents.bounds[:-1] + documents.lengths - has_eos, np.diff(documents.bounds))
-    out["lags"].ravel()[:] = lags * (np.arange(len(lags)) < drawn_until)
+    out["lags"].ravel()[:] = law.lags(streams, documents._replace(lengths=documents.lengths - has_eos))
