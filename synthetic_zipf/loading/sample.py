@@ -41,7 +41,7 @@ def _of_table(dataset: Any, columns: Collection[str], count: int) -> Iterator[tu
         picks = sorted({0, *map(int, spread), size - 1})
         order = getattr(dataset, "_indices", None)  # What `shuffle`, `select` and `filter` leave.
         places = picks if order is None else order.column(0).take(picks).to_pylist()
-        yield from zip(places, _records(dataset[picks]), strict=False)
+        yield from zip(places, map(dataset.__getitem__, picks), strict=True)
 
 
 def _of_stream(stream: Any, count: int, split_size: int) -> Iterator[tuple[int, Record]]:
