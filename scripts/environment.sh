@@ -3,6 +3,8 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 venv="$root/.venv"
 oldest_python=$(sed -n 's/^requires-python = ">=\([0-9.]*\)".*/\1/p' "$root/pyproject.toml")
+# Python compiles and keeps the few modules that are imported; pip would compile them all.
+unset PYTHONDONTWRITEBYTECODE
 
 is_supported() {
   "$1" -c "import sys; sys.exit(sys.version_info < (${oldest_python/./, }))" 2>/dev/null
@@ -22,7 +24,6 @@ use_environment() {
   if ! cmp -s "$root/pyproject.toml" "$stamp"; then
     echo "Installing synthetic-zipf$1 into $venv" >&2
     [ -x "$venv/bin/pip" ] || python -m ensurepip >&2
-    # Python compiles the few modules that are imported; pip would compile them all.
     python -m pip install --quiet --no-compile --editable "$root$1" "${@:2}" >&2
     cp "$root/pyproject.toml" "$stamp"
   fi

@@ -59,5 +59,6 @@ def source_of(dataset: Any, tokenizer: Any = None) -> Source:
 
 
 def _restored(config: type[Source], params: dict[str, Any]) -> Source:
-    readers = {p.name: p.compound.from_json for p in config.parameters() if hasattr(p.compound, "from_json")}  # type: ignore[union-attr]
+    """A parameter's `from_json` admits what an earlier release stored and this one would refuse."""
+    readers = {p.name: read for p in config.parameters() if (read := getattr(p.compound, "from_json", None))}
     return config(**{name: readers[name](value) if name in readers else value for name, value in params.items()})

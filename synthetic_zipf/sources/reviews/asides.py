@@ -11,7 +11,6 @@ from synthetic_zipf.sampling.draws import Bits, integers
 from synthetic_zipf.sources.reviews import word_files
 
 DRAWS_PER_ROW = 4
-WORDS_PER_ASIDE = 7  # On average, rounded up.
 
 
 @cache

@@ -1,7 +1,6 @@
 """The domain-text config."""
 
 from collections.abc import Mapping
-from functools import lru_cache
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -12,12 +11,9 @@ from synthetic_zipf.sampling.permutations import balanced
 from synthetic_zipf.sources.base import Column, Source
 from synthetic_zipf.sources.labels import LabelNoise, check_noise, label_metrics, with_noise
 from synthetic_zipf.sources.reader import Rows, Sampler
-from synthetic_zipf.sources.reviews import asides as neutral
 from synthetic_zipf.sources.reviews.domains import Domains, built_in_domains
-from synthetic_zipf.sources.reviews.reading import Reading
-from synthetic_zipf.sources.reviews.writer import Writer
 
-_writer = lru_cache(maxsize=8)(Writer)
+_WORDS_PER_VERDICT, _WORDS_PER_ASIDE = 16, 7  # On average, rounded up.
 
 
 class DomainText(Source):
@@ -56,7 +52,7 @@ class DomainText(Source):
 
     @property
     def row_tokens(self) -> int:
-        return 16 + self.asides * neutral.WORDS_PER_ASIDE // 2  # Words in a typical review, rounded up.
+        return _WORDS_PER_VERDICT + self.asides * _WORDS_PER_ASIDE // 2
 
     def columns(self) -> dict[str, Column]:
         return {
@@ -70,6 +66,8 @@ class DomainText(Source):
 
     def classify(self, rows: Mapping[str, Any]) -> Indices:
         """The label of each of `rows["text"]` before noise, and -1 for a text that is none of this source's."""
+        from synthetic_zipf.sources.reviews.reading import Reading
+
         texts = np.asarray(rows["text"], object)
         return np.fromiter(map(Reading(self.domains).sentiment, texts.flat), np.int64).reshape(texts.shape)
 
@@ -79,15 +77,19 @@ class DomainText(Source):
     def _fill(self, streams: Streams, rows: Indices, out: Rows) -> None:
         domain, sentiment = np.divmod(balanced(streams["classes"], rows, 2 * len(self.domains)), 2)
         if "text" in out:
-            is_hard = chance(read_bits(streams["difficulty"], rows)[:, 0], self.difficulty)
-            bits = read_bits(streams["words"], rows, Writer.DRAWS_PER_ROW)
-            texts = _writer(self.domains).write(streams.split, domain, sentiment, is_hard, bits)
-            if self.asides:
-                texts = neutral.with_asides(
-                    texts, self.asides, read_bits(streams["asides"], rows, neutral.DRAWS_PER_ROW)
-                )
-            out["text"][:] = texts.to_numpy(zero_copy_only=False)
+            out["text"][:] = self._texts(streams, rows, domain, sentiment)
         if "label" in out:
             out["label"][:] = with_noise(sentiment, streams["noise"], rows, self.label_noise, classes=2)
         if "domain" in out:
             out["domain"][:] = np.array([d.name for d in self.domains], object)[domain]
+
+    def _texts(self, streams: Streams, rows: Indices, domain: Indices, sentiment: Indices) -> Any:
+        # These import pyarrow, for which no other config should wait.
+        from synthetic_zipf.sources.reviews import asides, writer
+
+        is_hard = chance(read_bits(streams["difficulty"], rows)[:, 0], self.difficulty)
+        bits = read_bits(streams["words"], rows, writer.DRAWS_PER_ROW)
+        texts = writer.writer_for(self.domains).write(streams.split, domain, sentiment, is_hard, bits)
+        if self.asides:
+            texts = asides.with_asides(texts, self.asides, read_bits(streams["asides"], rows, asides.DRAWS_PER_ROW))
+        return texts.to_numpy(zero_copy_only=False)

@@ -18,6 +18,8 @@ from synthetic_zipf.sampling.draws import Bits, Categorical, Indices, integers, 
 from synthetic_zipf.sources.reviews.domains import Domain
 from synthetic_zipf.sources.reviews.frames import frame_groups
 
+DRAWS_PER_ROW = 5
+
 _WORD_EXPONENT = 0.5
 _MODULUS = 10
 _SPLIT_CHECKSUMS = {"train": range(8), "validation": range(8, 9), "test": range(9, 10)}
@@ -82,8 +84,6 @@ class _WordList:
 class Writer:
     """Writes reviews in a fixed set of domains."""
 
-    DRAWS_PER_ROW = 5
-
     def __init__(self, domains: tuple[Domain, ...]) -> None:
         strings: list[str] = []
         is_plural: list[bool] = []
@@ -129,3 +129,6 @@ class Writer:
             chosen[2, rows] = own[0]
             chosen[3, rows] = np.where(is_hard.take(rows), opposite, own[1])
         return chosen
+
+
+writer_for = lru_cache(maxsize=8)(Writer)
