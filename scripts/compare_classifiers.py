@@ -12,7 +12,7 @@ STEPS, BATCH = 1500, 64
 
 def bag_of_words(source: sz.Classification) -> float:
     train, test = source.rows("train", range(10_000)), source.rows("test", range(source.num_eval_samples))
-    counter = CountVectorizer(analyzer=list)
+    counter = CountVectorizer(analyzer=list, binary=True)
     model = LogisticRegression(max_iter=1000).fit(counter.fit_transform(train["input_ids"]), train["labels"])
     return model.score(counter.transform(test["input_ids"]), test["labels"])
 

@@ -1,8 +1,10 @@
-"""Rewrites the generated documents: dataset_card.md, and the parameter tables in docs/configs.md."""
+"""Rewrites the generated documents: dataset_card.md, the API reference, and the parameter tables."""
 
 import re
 from pathlib import Path
 from tempfile import TemporaryDirectory
+
+import api_reference
 
 import synthetic_zipf as sz
 from synthetic_zipf.cli.flags import default_text
@@ -19,7 +21,7 @@ def dataset_card() -> str:
         return Path(folder, "README.md").read_text(encoding="utf-8")
 
 
-def configs_page() -> str:
+def with_parameter_tables(page: str) -> str:
     """Fills the table after each `<!-- parameters: CONFIG [beyond OTHER] -->`."""
 
     def table(marker: re.Match[str]) -> str:
@@ -31,9 +33,14 @@ def configs_page() -> str:
         ]
         return "".join([marker[1], "| Parameter | Default | Allowed | Meaning |\n|---|---|---|---|\n", *rows])
 
-    return _TABLE.sub(table, (ROOT / "docs/configs.md").read_text(encoding="utf-8"))
+    return _TABLE.sub(table, (ROOT / page).read_text(encoding="utf-8"))
+
+
+def pages() -> dict[str, str]:
+    tables = {page: with_parameter_tables(page) for page in ("docs/configs.md", "docs/reviews.md")}
+    return tables | {"docs/api.md": api_reference.page()}
 
 
 if __name__ == "__main__":
-    for path, text in {"dataset_card.md": dataset_card(), "docs/configs.md": configs_page()}.items():
+    for path, text in ({"dataset_card.md": dataset_card()} | pages()).items():
         (ROOT / path).write_text(text, encoding="utf-8")

@@ -23,7 +23,7 @@ from synthetic_zipf.sources.vocabulary import zipf_law
 
 
 class LanguageSource(TokenSource):
-    """Documents from a law that both draws and scores them."""
+    """What `Zipf`, `Markov` and `Recall` share: documents from a law that both draws and scores them."""
 
     task = "text-generation"
 

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from synthetic_zipf.foundations.user_arrays import IGNORE_INDEX
 from synthetic_zipf.sampling.compiled import kernel
 from synthetic_zipf.sampling.draws import Floats, Indices, Ranks
-from synthetic_zipf.sampling.information import NATS_PER_BIT, entropy_terms
 from synthetic_zipf.sources.documents import Documents
 from synthetic_zipf.sources.reader import Rows
 from synthetic_zipf.sources.spelling import Spelling
@@ -71,4 +70,4 @@ def _row_entropy_bits(ids: Ranks) -> Floats:
     is_token = ids.reshape(-1)[run_starts] >= 0
     row, counts = run_starts[is_token] // ids.shape[1], counts[is_token]
     shares = counts / np.bincount(row, counts)[row]
-    return np.abs(np.bincount(row, entropy_terms(shares))) / NATS_PER_BIT
+    return np.abs(np.bincount(row, shares * np.log2(shares)))  # Rows are pinned to the last bit, so not by way of nats.

@@ -16,7 +16,7 @@ class Markov(LanguageSource):
 
     config_name = "markov"
     summary = (
-        "A first-order Markov chain whose tokens follow a Zipf law at every position. "
+        "A first-order Markov chain whose tokens follow a Zipf-like law at every position. "
         "The previous token helps to predict the next, by a known amount."
     )
 

@@ -31,7 +31,7 @@ class Recall(Markov):
     config_name = "recall"
     summary = (
         "A Markov chain that is interrupted by copies of earlier passages, as real text repeats its names and phrases. "
-        "Tokens follow a Zipf law at every position, and only a model that looks back can predict the copies."
+        "Tokens follow a Zipf-like law at every position, and only a model that looks back can predict the copies."
     )
 
     repeat: float = Field(

@@ -16,11 +16,11 @@ class Zipf(LanguageSource):
     At fixed length, `train` equals `numpy.random.default_rng(seed).choice(...)` token for token.
 
     >>> sz.Zipf(seq_len=6).rows("train", [0])["input_ids"].tolist()
-    [[527, 13, 1946, 190, 1, 19134]]
+    [[386, 10, 1466, 140, 1, 16812]]
     """
 
     config_name = "zipf"
-    summary = "Independent tokens whose frequencies follow a Zipf law. Context tells a model nothing."
+    summary = "Independent tokens whose frequencies follow a Zipf-like law. Context tells a model nothing."
 
     @property
     def _law(self) -> Law:
