@@ -1,7 +1,7 @@
 """Parameters as command-line flags."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 from typing import Any
 
@@ -15,12 +15,13 @@ _FLAG_OPTIONS: dict[str, dict[str, Any]] = {
     "one": {"metavar": "N"},
     "many": {"metavar": "ITEM", "nargs": "+", "action": "extend"},
 }
+_METAVARS = {"curve": "RANK:WEIGHT", "excluded_token_ids": "ID", "tokenizer": "NAME_OR_PATH", "domains": "NAME_OR_FILE"}
 
 
-def add_flags(parser: Subcommand) -> None:
-    """Adds one flag for each parameter that any config declares."""
+def add_flags(parser: Subcommand, names: Collection[str] = SOURCES) -> None:
+    """Adds one flag for each parameter that any of those configs declares."""
     declared: dict[str, dict[str, Parameter]] = {}
-    for config in SOURCES.values():
+    for config in map(source_class, names):
         for parameter in config.parameters():
             declared.setdefault(parameter.name, {})[config.config_name] = parameter
 
@@ -29,10 +30,13 @@ def add_flags(parser: Subcommand) -> None:
         defaults: dict[str, list[str]] = {}
         for config_name, parameter in by_config.items():
             defaults.setdefault(default_text(parameter), []).append(config_name)
-        note = "; ".join(f"{', '.join(names)}: {default}" for default, names in defaults.items())
-        options = _FLAG_OPTIONS[parameter.flag_words]
-        if parameter.compound and parameter.flag_words == "one":
-            options = {"metavar": "NAME"}
+        note = "; ".join(
+            f"{'default' if len(having) == len(names) else ', '.join(having)}: {default}"
+            for default, having in defaults.items()
+        )
+        options = dict(_FLAG_OPTIONS[parameter.flag_words])
+        if parameter.name in _METAVARS:
+            options["metavar"] = _METAVARS[parameter.name]
         help_text = f"{parameter.description} ({note})".replace("`", "")
         group.add_argument(parameter.flag, default=argparse.SUPPRESS, help=help_text.replace("%", "%%"), **options)
         if parameter.flag_words == "many":
@@ -46,7 +50,13 @@ def read_sources(arguments: argparse.Namespace, names: Sequence[str]) -> list[So
     if stray := next((p for p in given_parameters(arguments) if p.name not in declared), None):
         raise ValueError(f"{stray.flag} is not a parameter of {names[0]}: see --help for each flag's configs.")
     values = {p.name: p.from_flag(getattr(arguments, p.name)) for p in given_parameters(arguments)}
-    return [config(**{k: v for k, v in values.items() if k in config.model_fields}) for config in configs]
+    sources = []
+    for config in configs:
+        try:
+            sources.append(config(**{k: v for k, v in values.items() if k in config.model_fields}))
+        except ValueError as error:
+            raise ValueError(f"For {config.config_name}, {error}" if len(configs) > 1 else error) from None
+    return sources
 
 
 def given_parameters(arguments: argparse.Namespace) -> list[Parameter]:

@@ -3,6 +3,7 @@
 import argparse
 import re
 from collections.abc import Callable, Iterable
+from importlib import import_module
 from itertools import takewhile
 from typing import Any, NoReturn
 
@@ -19,8 +20,9 @@ class Parser(argparse.ArgumentParser):
 class Subcommand(Parser):
     """Also takes `--seq_len` for `--seq-len`, `-1e-5` as a value, and operands that follow a list of words."""
 
-    def __init__(self, **options: Any) -> None:
+    def __init__(self, module: str, **options: Any) -> None:
         super().__init__(**options, allow_abbrev=False)
+        self._module = module
         self._negative_number_matcher = _NEGATIVE
         self._operands: list[str] = []
         self.lists: dict[str, Callable[[list[str]], bool]] = {}
@@ -31,6 +33,10 @@ class Subcommand(Parser):
         self._operands.append(name)
 
     def parse_known_args(self, args: Iterable[str] | None = None, namespace: Any = None) -> Any:
+        command = import_module(self._module)
+        command.add_arguments(self)
+        self.set_defaults(run=command.run)
+
         words = [re.sub(r"^--[\w-]+", lambda flag: flag[0].replace("_", "-"), word) for word in args or ()]
         arguments = self._parse(words)
         if missing := self._missing(arguments):

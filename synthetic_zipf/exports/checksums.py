@@ -1,12 +1,15 @@
 """Tells whether files are still as we wrote them."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from pydantic import BaseModel
 
-from synthetic_zipf.foundations.threads import run_each, thread_count
+from synthetic_zipf.foundations.threads import thread_count
+
+_BLOCK_BYTES = 1 << 18
 
 
 class Checksum(BaseModel):
@@ -14,23 +17,28 @@ class Checksum(BaseModel):
     sha256: str
 
 
-def sha256_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def sha256_of(path: Path, is_wanted: Callable[[], bool] = lambda: True) -> str:
+    """The file's digest. It gives up part of the way, with a wrong one, once that is no longer wanted."""
+    digest = hashlib.sha256()
+    with path.open("rb", buffering=0) as file:
+        while is_wanted() and (block := file.read(_BLOCK_BYTES)):
+            digest.update(block)
+    return digest.hexdigest()
 
 
 def damaged(folder: Path, files: Mapping[str, Checksum]) -> dict[str, str]:
     """Those of `files` that are "missing" from `folder`, or "altered", in order."""
-    names = list(files)
-    found = dict.fromkeys(names, "")
+    is_wanted = True
 
-    def examine(number: int) -> None:
-        name = names[number]
+    def damage(name: str) -> str:
         path, expected = folder / name, files[name]
         if not path.is_file():
-            found[name] = "missing"
-        elif path.stat().st_size != expected.bytes or sha256_of(path) != expected.sha256:
-            found[name] = "altered"
+            return "missing"
+        is_intact = path.stat().st_size == expected.bytes and sha256_of(path, lambda: is_wanted) == expected.sha256
+        return "" if is_intact else "altered"
 
-    run_each(examine, range(len(names)), thread_count())
-    return {name: damage for name, damage in found.items() if damage}
+    with ThreadPoolExecutor(thread_count()) as pool:
+        try:
+            return {name: found for name, found in zip(files, pool.map(damage, files), strict=True) if found}
+        finally:
+            is_wanted = False  # One file may take minutes, and Ctrl-C must not wait for it.

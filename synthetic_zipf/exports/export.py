@@ -41,7 +41,7 @@ def export(
         num_proc: How many threads write shards; by default, one for each core, up to eight.
         executor: Writes the shards instead. Its workers must see `folder` at the same absolute path.
 
-    >>> import datasets, synthetic_zipf as sz
+    >>> import datasets
     >>> sz.export(sz.Markov(num_samples=100), "data")
     >>> datasets.load_dataset("data", "markov", split="train").num_rows
     100
@@ -73,7 +73,10 @@ def export(
 
     with target.locked(lambda: target.check_install(name, entry)):
         staging = target.prepare(name, entry.fingerprint)
-        done = _intact(directory, _installed(target.path, name, entry)) | _intact(staging, staged_shards(staging))
+        staged = _intact(staging, staged_shards(staging))
+        for file in estimates.keys() - staged.keys():  # It must not take the place of a sound shard.
+            (staging / file).unlink(missing_ok=True)
+        done = _intact(directory, _installed(target.path, name, entry)) | staged
         left = [shard for shard in planned if shard.file not in done]
         rows = sum(len(shard.rows) for shard in left)
         job = Job(source, entry.fingerprint, SHARD_VERSION, schema, staging, target.scratch)

@@ -5,9 +5,7 @@ a directory of their own; one rename of the card then switches readers over; onl
 written before the first visible change, lets the next run finish those steps.
 """
 
-import glob
 import shutil
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,7 +14,7 @@ from pydantic import BaseModel
 from synthetic_zipf.exports.card.content import check_card_size, updated_card
 from synthetic_zipf.exports.card.editing import Readme
 from synthetic_zipf.exports.manifest import CARD, MANIFEST, Entry, Manifest, Name
-from synthetic_zipf.exports.ownership import SECOND_CARD, check_place
+from synthetic_zipf.exports.ownership import check_place, files_seen_by_datasets
 from synthetic_zipf.exports.workspace import Workspace
 from synthetic_zipf.foundations.refusals import unknown
 
@@ -49,7 +47,7 @@ class ExportFolder(Workspace):
     def check_install(self, name: str, entry: Entry) -> None:
         """Refuses, before any row is drawn, what `install` could not or must not do."""
         manifest, readme = Manifest.read(self.path), self.readme()
-        check_place(name, readme, manifest, self._files(), str(self.path))
+        check_place(name, readme, manifest, files_seen_by_datasets(self.path), str(self.path))
         ours = manifest.files()
         taken = [d for d in (name, entry.directory(name)) if (self.path / d).is_file()]
         taken += [path for path in entry.files(name) if path not in ours and (self.path / path).exists()]
@@ -93,11 +91,6 @@ class ExportFolder(Workspace):
 
     def _read_journal(self) -> _Journal:
         return _Journal.model_validate_json(self._journal.read_bytes())
-
-    def _files(self) -> Iterator[str]:
-        for pattern in (SECOND_CARD, "**"):
-            found = glob.iglob(pattern, root_dir=self.path, recursive=True)  # noqa: PTH207  It skips hidden folders.
-            yield from (Path(file).as_posix() for file in found if (self.path / file).is_file())
 
     def _recover(self) -> None:
         if self.is_interrupted:

@@ -13,10 +13,10 @@ from pydantic import BaseModel, Field, field_validator
 
 from synthetic_zipf.exports.checksums import Checksum
 from synthetic_zipf.foundations.refusals import brief
-from synthetic_zipf.sources.base import SPLITS
 
 MANIFEST = "synthetic-zipf.manifest.json"
 CARD = "README.md"
+_SPLITS = ("train", "validation", "test")
 
 SHARD_VERSION = 2
 """Names how shards are encoded. Version 1 split ids into byte planes, which DuckDB 1.x and Spark 3.5 cannot read."""
@@ -80,7 +80,7 @@ class Entry(Described):
     @classmethod
     def _in_order(cls, splits: dict[str, list[Shard]]) -> dict[str, list[Shard]]:
         """The card lists them in this order, whatever a formatter did to the manifest."""
-        return {split: splits[split] for split in sorted(splits, key=SPLITS.index)}
+        return {split: splits[split] for split in sorted(splits, key=_SPLITS.index)}
 
     @property
     def split_sizes(self) -> dict[str, int]:
@@ -90,6 +90,13 @@ class Entry(Described):
     def is_outdated(self) -> bool:
         """Whether exporting it again would let more programs read it."""
         return self.shard_version < SHARD_VERSION
+
+    def summary(self) -> str:
+        shards, sizes = self.shards().values(), self.split_sizes
+        rows = ", ".join(f"{split} {rows:,}" for split, rows in sizes.items())
+        size = f"{sum(shard.bytes for shard in shards) / 1e6:,.1f} MB in {len(shards):,} file{'s' * (len(shards) > 1)}"
+        advice = "; export it again, so that DuckDB and Spark can read it" if self.is_outdated else ""
+        return f"{sum(sizes.values()):,} rows ({rows}), {size}{advice}"
 
     def serves_for(self, other: "Entry") -> bool:
         """Whether these shards hold the rows of `other`, in as recent an encoding."""

@@ -4,13 +4,14 @@ A card has one licence, one default config and one file format, and once it list
 there is no safe way to share it.
 """
 
-from collections.abc import Iterable
-from pathlib import PurePosixPath
+import glob
+from collections.abc import Iterable, Iterator
+from pathlib import Path, PurePosixPath
 
 from synthetic_zipf.exports.card.editing import Readme
 from synthetic_zipf.exports.manifest import Manifest
 
-SECOND_CARD = ".huggingface.yaml"
+_SECOND_CARD = ".huggingface.yaml"
 """`datasets` lets this file overrule the card's metadata."""
 
 
@@ -26,22 +27,32 @@ def check_place(name: str, readme: Readme, manifest: Manifest, files: Iterable[s
         raise _refusal(place, f"the config {other!r} in README.md")
     if not readme.config_names():  # Then `datasets` loads whatever it finds.
         listed = manifest.files()
-        if file := next((file for file in files if file not in listed and _is_data(PurePosixPath(file))), None):
-            raise _refusal(place, f"datasets would read {file}")
+        check_no_data((file for file in files if file not in listed), place)
+
+
+def check_no_data(files: Iterable[str], place: str) -> None:
+    if file := next((file for file in files if _is_data(PurePosixPath(file), place)), None):
+        raise _refusal(place, f"datasets would read {file}")
+
+
+def files_seen_by_datasets(folder: Path) -> Iterator[str]:
+    for pattern in (_SECOND_CARD, "**"):
+        found = glob.iglob(pattern, root_dir=folder, recursive=True)  # noqa: PTH207  It skips hidden folders.
+        yield from (Path(file).as_posix() for file in found if (folder / file).is_file())
 
 
 def _refusal(place: str, evidence: str) -> ValueError:
     return ValueError(
-        f"{place} holds another dataset ({evidence}), and our card would change how it loads or is licensed: "
+        f"{place} holds another dataset ({evidence}), and ours would change how it loads or is licensed: "
         "use another folder or repo."
     )
 
 
-def _is_data(file: PurePosixPath) -> bool:
+def _is_data(file: PurePosixPath, place: str) -> bool:
     from datasets.data_files import FILES_TO_IGNORE
     from datasets.packaged_modules import _EXTENSION_TO_MODULE
 
-    if str(file) == SECOND_CARD:
+    if str(file) in (_SECOND_CARD, f"{Path(place).name}.py"):  # A script with the place's name is its loader.
         return True
     if file.name in FILES_TO_IGNORE or file.name.startswith("synthetic-zipf."):
         return False

@@ -16,7 +16,6 @@ def verify(folder: str | os.PathLike[str]) -> Manifest:
     Raises:
         ValueError: It names each missing, stray or altered file.
 
-    >>> import synthetic_zipf as sz
     >>> sz.export(sz.Zipf(num_samples=10), "checked")
     >>> list(sz.verify("checked").configs)
     ['zipf']

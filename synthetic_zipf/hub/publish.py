@@ -30,6 +30,9 @@ def publish(folder: str | os.PathLike[str], repo_id: str, *, private: bool = Tru
     Creates the repo if need be. It refuses one that holds somebody else's dataset, or whose visibility is not the one
     asked for. Other configs, other files and edits made to the card on the Hub stay. After any failure, calling it
     again finishes the job.
+
+    >>> sz.export(sz.Markov(num_samples=100), "to-publish")
+    >>> url = sz.publish("to-publish", "user/repo")  # doctest: +SKIP
     """
     if not isinstance(private, bool):
         raise ValueError(f"private={private!r} is not allowed: use True or False.")

@@ -6,9 +6,11 @@ import pytest
 from support import ROOT, python, records, stock
 
 import synthetic_zipf as sz
-from synthetic_zipf.cli import main
+from synthetic_zipf.cli import main, show
 from synthetic_zipf.exports import export
 from synthetic_zipf.sources import SOURCES
+
+RELEASED = str(ROOT / "tests/released/format-1")
 
 
 def run(capsys, *arguments):
@@ -32,6 +34,12 @@ def test_show_prints_the_rows_asked_for(capsys):
     out = run(capsys, "show", "zipf", "--seq_len", 4, "--rows", 5, "--split", "test")[1]
     expected = [str(row["input_ids"]) for row in records(sz.Zipf(seq_len=4), "test", range(5))]
     assert re.findall(r"test\[\d\]\n +input_ids +(.*)", out) == expected
+
+
+def test_show_gives_whole_rows_as_json(capsys, monkeypatch):
+    monkeypatch.setattr(show, "_BLOCK_TOKENS", 128)
+    out = run(capsys, "show", "zipf", "--rows", 5, "--json")[1]
+    assert json.loads(out)["rows"] == records(sz.Zipf(), "train", range(5))
 
 
 def test_show_lists_a_folder(capsys, tmp_path):
@@ -91,6 +99,7 @@ def test_export_all_gives_each_flag_to_the_configs_that_declare_it(capsys, tmp_p
     assert (code, len(out.splitlines())) == (0, len(SOURCES))
     assert stock(tmp_path) == records(sz.Zipf(num_samples=7, seq_len=5))
     assert stock(tmp_path, "markov") == records(sz.Markov(num_samples=7, seq_len=5, coupling=0.9))
+    assert stock(tmp_path, "recall") == records(sz.Recall(num_samples=7, seq_len=5, coupling=0.9))
     assert stock(tmp_path, "domain-text") == records(sz.DomainText(num_samples=7))
     assert run(capsys, "verify", tmp_path)[1].count("intact") == len(SOURCES)
 
@@ -108,7 +117,7 @@ def test_export_all_gives_each_flag_to_the_configs_that_declare_it(capsys, tmp_p
         ("show markof", "did you mean 'markov'"),
         ("show zipf --split val", "Unknown split"),
         ("show zipf --rows -1", "--rows=-1"),
-        ("show zipf --rows 1 --json", "do not apply"),
+        ("show . --rows 1", "do not apply"),
         ("show ./data", "holds no export"),
         ("show . --seed 1", "--seed does not apply"),
         ("remove data zipf", "holds no Parquet export"),
@@ -122,7 +131,8 @@ def test_export_all_gives_each_flag_to_the_configs_that_declare_it(capsys, tmp_p
         ("export zipf data --num-proc 0", "num_proc=0"),
         ("export zipf data --scheduler nonsense://x", "tcp://HOST:PORT"),
         ("export zipf data more", "unexpected argument"),
-        ("export all data --seq-len 2", "seq_len=2"),
+        ("export all data --seq-len 2", "For classification, seq_len=2"),
+        ("export zipf data --curve 1:0.1 2:0.5", "curve="),
         ("export all data --name x", "--name"),
         ("export domain-text data --domains film", "Unknown domain"),
         ("export domain-text data --domains {", "not valid JSON"),
@@ -144,11 +154,17 @@ def test_a_mistake_is_one_line_and_writes_nothing(arguments, message, capsys, tm
 @pytest.mark.slow
 def test_importing_and_exporting_need_no_optional_package(tmp_path):
     script = f"""
-import contextlib, sys
+import contextlib, io, sys
 import synthetic_zipf as sz
 from synthetic_zipf.cli import main
-with contextlib.redirect_stdout(None):
+with contextlib.redirect_stdout(io.StringIO()):
     main([])
+    assert not {{"numpy", "pydantic"}} & set(sys.modules)
+    assert main(["verify", {RELEASED!r}]) == 0
+    assert "numpy" not in sys.modules
+    assert main(["show", {RELEASED!r}]) == 0
+    with contextlib.suppress(SystemExit):
+        main(["export", "--help"])
 assert not {{"torch", "datasets", "numba", "pandas"}} & set(sys.modules)
 sys.modules.update(dict.fromkeys(["torch", "transformers", "tokenizers", "scipy", "matplotlib", "distributed"]))
 from synthetic_zipf import *

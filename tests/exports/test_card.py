@@ -52,6 +52,30 @@ def test_the_command_in_the_card_reproduces_the_folder(source, tmp_path):
     assert reproduces(tmp_path / "a", tmp_path / "b")
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        sz.Recall.tiny(curve=[(1, 0.5), (2.5, 1e-2), (30, 1e-7)], min_seq_len=2, packed=True, eos_token_id=0),
+        sz.Classification(decoys=2, min_seq_len=8, num_classes=3, num_samples=9),
+    ],
+    ids=lambda source: source.config_name,
+)
+def test_the_command_keeps_curves_endings_and_decoys(source, tmp_path):
+    sz.export(source, tmp_path / "a")
+    assert reproduces(tmp_path / "a", tmp_path / "b")
+
+
+def test_an_estimated_floor_is_never_called_exact(tmp_path, capsys):
+    sz.export(sz.Recall(num_samples=9, num_eval_samples=0), tmp_path)
+    assert main(["show", "recall", "--rows", "0"]) == 0
+    for text in (DatasetCard.load(tmp_path / "README.md").text, capsys.readouterr().out):
+        exact, estimated = (
+            re.search(rf"{heading}.*?\n\n", f"{text}\n", re.DOTALL)[0] for heading in ("Exact", "Estimated")
+        )
+        assert re.findall(r"\w+_\w+", exact) == ["unigram_entropy_bits"]
+        assert {"loss_floor_nats", "loss_floor_stderr_nats"} <= set(re.findall(r"\w+", estimated))
+
+
 @given(
     zipf_offset=st.floats(-0.9, 10**6) | st.floats(-1e-5, 1e-5),
     excluded_token_ids=st.lists(st.integers(0, 31_999), max_size=400),
@@ -79,7 +103,7 @@ def test_words_too_many_for_a_shell_are_reproduced_in_python(tmp_path, monkeypat
     sz.export(sz.DomainText(domains={"big": lists}, num_samples=5, num_eval_samples=0), tmp_path / "a")
     _, code = re.findall(r"```python\n(.*?)```", (tmp_path / "a/README.md").read_text(), re.DOTALL)
     monkeypatch.chdir(tmp_path)
-    exec(code.replace("path/to/this/dataset", "a"))
+    exec(code.replace("path/to/this/folder", "a"))
     assert contents(tmp_path / "data") == contents(tmp_path / "a")
 
 

@@ -39,18 +39,20 @@ def documents_of(source, split):
 
 
 @given(
-    config=st.sampled_from([sz.Zipf, sz.Markov]),
+    config=st.sampled_from([sz.Zipf, sz.Markov, sz.Recall]),
+    eos=st.sampled_from([None, 0, 49]),
     vocabulary=st.sampled_from([(50, "uint16"), (65_499, "uint16"), (65_500, "int32"), (128_256, "int32")]),
     layout=st.sampled_from([{}, {"min_seq_len": 1}, {"min_seq_len": 1, "packed": True}]),
-    seq_len=st.integers(1, 40),
+    seq_len=st.integers(2, 40),
     rows=st.integers(1, 30),
 )
 @settings(max_examples=25)
-def test_the_files_hold_the_sources_documents(config, vocabulary, layout, seq_len, rows, tmp_path, monkeypatch):
+def test_the_files_hold_the_sources_documents(config, eos, vocabulary, layout, seq_len, rows, tmp_path, monkeypatch):
     monkeypatch.setattr(export_bin, "_BLOCK_TOKENS", 32)
     monkeypatch.setattr(export_bin, "thread_count", lambda: 2)
     monkeypatch.setattr(index, "_BLOCK", 7)
-    size, dtype = vocabulary
+    monkeypatch.setattr(sz.Recall, "metrics", lambda self: {"slow": 1.0})
+    (size, dtype), layout = vocabulary, layout | {"eos_token_id": eos}
     source = config(vocab_size=size, zipf_param=0.3, seq_len=seq_len, num_samples=rows, num_eval_samples=2, **layout)
     sz.export_bin(source, tmp_path)
     described = json.loads((tmp_path / "synthetic-zipf.flat.json").read_text())
@@ -61,6 +63,20 @@ def test_the_files_hold_the_sources_documents(config, vocabulary, layout, seq_le
         assert described["splits"][split] == {"documents": len(documents), "tokens": sum(map(len, documents))}
     for file, checksum in described["files"].items():
         assert hashlib.sha256((tmp_path / file).read_bytes()).hexdigest() == checksum["sha256"]
+
+
+@pytest.mark.parametrize("eos", [None, 0])
+@pytest.mark.parametrize("layout", [{}, {"min_seq_len": 16}, {"min_seq_len": 16, "packed": True}])
+@pytest.mark.parametrize("seq_len", [32, 1024])
+def test_a_model_of_the_flat_stream_pays_no_more_at_boundaries_than_the_docs_say(seq_len, layout, eos, tmp_path):
+    source = sz.Markov(vocab_size=64, coupling=0.9, seq_len=seq_len, eos_token_id=eos, **layout)
+    described = sz.export_bin(source.replace(num_samples=2**21 // seq_len, num_eval_samples=0), tmp_path)
+    stream, counts = np.fromfile(tmp_path / "train.bin", described.dtype), described.splits["train"]
+    floor, unigram = described.metrics["loss_floor_nats"], described.metrics["unigram_entropy_bits"] * np.log(2)
+    excess, length = sz.measure(stream)["bigram_entropy_bits"] * np.log(2) - floor, counts.tokens / counts.documents
+    most = (np.log(length) + 1 + unigram - floor) / length
+    assert -0.005 < excess < most + 0.005
+    assert most < 0.05 if seq_len == 1024 else excess > 0.02
 
 
 def test_a_reexport_drops_the_splits_that_are_gone_and_leaves_other_files(tmp_path):
@@ -80,6 +96,19 @@ def test_a_file_that_we_did_not_write_is_never_replaced(file, after_ours, tmp_pa
     with pytest.raises(ValueError, match=f"{file} .*not ours"):
         sz.export_bin(SMALL.replace(num_eval_samples=0), tmp_path)
     assert (sorted(tmp_path.iterdir()), contents(tmp_path)) == before
+
+
+def test_flat_files_do_not_hide_somebodys_tables(tmp_path):
+    (tmp_path / "reviews.csv").write_text("a\n1\n")
+    with pytest.raises(ValueError, match="holds another dataset"):
+        sz.export_bin(SMALL, tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == ["reviews.csv"]
+
+    for first in (sz.export, sz.export_bin):  # In a folder of ours, they change nothing.
+        first(SMALL, folder := tmp_path / first.__name__)
+        (folder / "results.csv").write_text("a\n1\n")
+        sz.export_bin(SMALL, folder)
+        sz.verify(folder)
 
 
 def test_what_cannot_be_written_is_refused_at_the_start(tmp_path):

@@ -26,6 +26,7 @@ OTHER_DATASETS = {
     "a config with no patterns": card("configs:\n- config_name: mine") | {"train.csv": TABLE},
     "a config of our name": card("configs:\n- config_name: markov\n  data_files: a.csv") | {"a.csv": TABLE},
     "a described script": card("dataset_info:\n  config_name: mine") | {"mine.py": ""},
+    "a script of the place's name": {"repo.py": ""},
     "a second card": {".huggingface.yaml": "configs:\n- config_name: mine\n  data_files: .a.csv", ".a.csv": TABLE},
     "a licence and a table": card("license: mit") | {"data/reviews.csv": TABLE},
     **{
@@ -40,7 +41,7 @@ NO_DATASET = {
 
 @pytest.mark.parametrize("files", OTHER_DATASETS.values(), ids=OTHER_DATASETS)
 def test_another_dataset_is_refused_before_any_write(files, tmp_path, hub):
-    folder = place(tmp_path / "theirs", files)
+    folder = place(tmp_path / "repo", files)
     before = sorted(folder.rglob("*")), contents(folder)
     with pytest.raises(ValueError, match="holds another dataset"):
         sz.export(OLD, folder)

@@ -16,7 +16,7 @@ from support import contents, records, stock
 
 import synthetic_zipf as sz
 from synthetic_zipf.cli import main
-from synthetic_zipf.exports import shards
+from synthetic_zipf.exports import checksums, shards
 from synthetic_zipf.exports.folder import ExportFolder
 
 OLD = sz.Markov(num_samples=30, num_eval_samples=0, seq_len=8)
@@ -146,6 +146,15 @@ def test_a_damaged_staged_shard_is_written_again(staged, tmp_path):
     assert contents(tmp_path) == contents(tmp_path / ".unbroken")
 
 
+def test_a_damaged_staged_shard_does_not_replace_a_sound_one(staged, tmp_path):
+    folder = tmp_path / ".finished"
+    sz.export(NEW, folder)
+    staged[0].write_bytes(b"damaged")
+    shutil.copytree(tmp_path / ".synthetic-zipf", folder / ".synthetic-zipf", dirs_exist_ok=True)
+    sz.export(NEW, folder)
+    sz.verify(folder)
+
+
 def test_remove_frees_an_export_that_never_finished(staged, tmp_path):
     ExportFolder(tmp_path).remove("markov")
     assert [path.exists() for path in staged] == [False] * 3
@@ -170,6 +179,26 @@ def test_a_failure_stops_the_shards_that_are_being_written(tmp_path, monkeypatch
     with pytest.raises(KeyboardInterrupt):
         sz.export(OLD.replace(num_eval_samples=1), tmp_path, num_proc=2)
     assert (ran_out, contents(tmp_path)) == ([], {})
+
+
+def test_a_stopped_verify_does_not_wait_for_a_large_file(tmp_path, monkeypatch):
+    sz.export(OLD.replace(num_eval_samples=1), tmp_path)
+    reading, ran_out = threading.Event(), []
+
+    def sha256_of(path, is_wanted):
+        if path.name.startswith("train"):
+            assert reading.wait(30)
+            raise KeyboardInterrupt
+        deadline = time.monotonic() + 30
+        while is_wanted() and time.monotonic() < deadline:
+            reading.set()
+        ran_out.append(is_wanted())
+
+    monkeypatch.setattr(checksums, "thread_count", lambda: 2)
+    monkeypatch.setattr(checksums, "sha256_of", sha256_of)
+    with pytest.raises(KeyboardInterrupt):
+        sz.verify(tmp_path)
+    assert set(ran_out) == {False}
 
 
 def command(folder, *flags):

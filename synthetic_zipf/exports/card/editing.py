@@ -17,6 +17,7 @@ _MARKER = re.compile(r"^<!-- synthetic-zipf:(start|end)", re.MULTILINE)
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*(?:\n|\Z)", re.DOTALL | re.MULTILINE)
 _LISTS = ("configs", "dataset_info")
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_RESOLVER: Any = yaml.resolver.Resolver()
 
 
 class Readme:
@@ -164,6 +165,6 @@ def _editable(value: Any) -> Any:
         return {_editable(key): _editable(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_editable(item) for item in value]
-    if isinstance(value, str) and yaml.safe_dump(value).startswith("'"):
+    if isinstance(value, str) and not _RESOLVER.resolve(yaml.ScalarNode, value, (True, False)).endswith(":str"):
         return SingleQuotedScalarString(value)
     return value

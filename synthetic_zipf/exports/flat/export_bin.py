@@ -16,6 +16,8 @@ from numpy.typing import NDArray
 from synthetic_zipf.exports.checksums import Checksum, damaged, sha256_of
 from synthetic_zipf.exports.flat.index import BYTES_PER_DOCUMENT, IndexWriter
 from synthetic_zipf.exports.flat.record import FILES, RECORD, STEMS, Counts, FlatRecord, Width
+from synthetic_zipf.exports.manifest import Manifest
+from synthetic_zipf.exports.ownership import check_no_data, files_seen_by_datasets
 from synthetic_zipf.exports.workspace import Workspace
 from synthetic_zipf.foundations.atomic_files import replacing
 from synthetic_zipf.foundations.threads import thread_count
@@ -38,16 +40,16 @@ class _Documents(NamedTuple):
     lengths: NDArray[np.integer]
 
 
-def export_bin(source: Source | str, folder: str | os.PathLike[str]) -> None:
+def export_bin(source: Source | str, folder: str | os.PathLike[str]) -> FlatRecord:
     """Writes a language source into `folder` as flat token files, for nanoGPT, OLMo-core and Megatron.
 
-    They are `train`, `val` and `test`, each as `.bin` and `.idx`, with a description in `synthetic-zipf.flat.json`.
-    Tokens are little-endian uint16 for a vocabulary under 65,500, and otherwise int32. Files appear whole or not at
-    all, and only those of an earlier `export_bin` are replaced.
+    They are `train`, `val` and `test`, each as `.bin` and `.idx`, with a description in `synthetic-zipf.flat.json`,
+    which is also returned. Tokens are little-endian uint16 for a vocabulary under 65,500, and otherwise int32. Files
+    appear whole or not at all, and only those of an earlier `export_bin` are replaced.
 
-    >>> import numpy as np, synthetic_zipf as sz
-    >>> sz.export_bin(sz.Markov(num_samples=100, seq_len=64), "flat")
-    >>> np.fromfile("flat/train.bin", np.uint16).shape
+    >>> import numpy as np
+    >>> described = sz.export_bin(sz.Markov(num_samples=100, seq_len=64), "flat")
+    >>> np.fromfile("flat/train.bin", described.dtype).shape
     (6400,)
     """
     source = as_source(source)
@@ -59,7 +61,7 @@ def export_bin(source: Source | str, folder: str | os.PathLike[str]) -> None:
     sample = _draw(source, "train", range(source.num_samples)[: 1 + _SAMPLE_TOKENS // source.seq_len], dtype)
     target.check_space((sample.tokens.nbytes + BYTES_PER_DOCUMENT * len(sample.lengths)) * rows / sample.rows)
 
-    with target.locked(lambda: _check_files_are_ours(target.path)):
+    with target.locked(lambda: _check_folder(target.path)):
         counts: dict[str, Counts] = {}
         files: dict[str, Checksum] = {}
         with tqdm(total=rows, desc=f"Exporting {source.config_name}", unit=" rows", unit_scale=True) as progress:
@@ -75,13 +77,17 @@ def export_bin(source: Source | str, folder: str | os.PathLike[str]) -> None:
         target.write(target.path / RECORD, record.to_bytes())
         for file in reversed(files):
             (target.scratch / file).replace(target.path / file)
+    return record
 
 
-def _check_files_are_ours(folder: Path) -> None:
+def _check_folder(folder: Path) -> None:
     record = FlatRecord.read(folder)
     ours = record.files.keys() - damaged(folder, record.files) if record else set()
     if theirs := [file for file in FILES if file not in ours and os.path.lexists(folder / file)]:
         raise ValueError(f"{folder / theirs[0]} is not ours, or was changed since: move it, or use another folder.")
+    if record is None and not Manifest.read(folder).configs:
+        # `datasets` would take train.bin for their train split. Plain text may stay: nanoGPT keeps its input there.
+        check_no_data((file for file in files_seen_by_datasets(folder) if not file.endswith(".txt")), str(folder))
 
 
 def _write_split(

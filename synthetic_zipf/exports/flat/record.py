@@ -28,6 +28,10 @@ class FlatRecord(Described, Stored):
     splits: dict[str, Counts]
     files: dict[Annotated[str, Field(pattern=r"^[a-z]+\.(bin|idx)$")], Checksum]
 
+    def summary(self) -> str:
+        tokens = ", ".join(f"{split} {counts.tokens:,}" for split, counts in self.splits.items())
+        return f"{sum(counts.tokens for counts in self.splits.values()):,} tokens ({tokens}) as {self.dtype}"
+
     @classmethod
     def read(cls, folder: Path) -> "FlatRecord | None":
         path = folder / RECORD

@@ -1,0 +1,33 @@
+"""`synthetic-zipf export`."""
+
+import argparse
+from contextlib import nullcontext
+
+from synthetic_zipf.cli.flags import add_flags, read_sources
+from synthetic_zipf.cli.parser import Subcommand
+from synthetic_zipf.sources import SOURCES
+
+
+def add_arguments(parser: Subcommand) -> None:
+    parser.add_operand("config", ", ".join([*SOURCES, "or all"]))
+    parser.add_operand("folder", "a local folder, made if need be")
+    parser.add_argument("--name", help="store it under this name, to keep several variants of one config")
+    parser.add_argument("--num-proc", type=int, metavar="N", help="write on this many threads (default: one a core)")
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="write on the workers of this Dask scheduler")
+    add_flags(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    is_all = arguments.config == "all"
+    if is_all and arguments.name is not None:
+        raise ValueError("--name stores one config: name that config in place of all.")
+    sources = read_sources(arguments, list(SOURCES) if is_all else [arguments.config])
+
+    from synthetic_zipf.exports.export import export
+    from synthetic_zipf.exports.workers import dask_executor
+
+    with dask_executor(arguments.scheduler) if arguments.scheduler else nullcontext() as executor:
+        for source in sources:
+            export(source, arguments.folder, name=arguments.name, num_proc=arguments.num_proc, executor=executor)
+            name, rows = arguments.name or source.config_name, sum(source.split_sizes.values())
+            print(f"{name}: {rows:,} rows. Load it with datasets.load_dataset({arguments.folder!r}, {name!r})")
