@@ -1,6 +1,7 @@
 """Turns batches of token ids or of text into the flat blocks that are counted."""
 
 import math
+import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from synthetic_zipf.entropy.containers import Batch, arrow_array, batches, is_arrow, is_numeric_array
+from synthetic_zipf.entropy.words import Words
 from synthetic_zipf.foundations.refusals import brief
 from synthetic_zipf.foundations.user_arrays import integer_array
 from synthetic_zipf.sampling.draws import Indices
@@ -17,7 +19,6 @@ from synthetic_zipf.sources.boundaries import Mask, continues_document, real_tok
 
 _BLOCK_TOKENS = 1 << 18
 _STRINGS = (pa.string(), pa.large_string(), pa.string_view())
-_BETWEEN_WORDS = r"[^\p{L}\p{M}\p{N}'-]+"
 
 
 class Block(NamedTuple):
@@ -73,17 +74,17 @@ class FlatRows(NamedTuple):
 
 def blocks(data: Any) -> Iterator[Block]:
     """The real tokens of `data` in order. No block is empty."""
-    word_ids: dict[str, int] = {}
+    words = Words()
     for batch in batches(data):
-        yield from _word_blocks(batch, word_ids) if is_text(batch) else FlatRows.of(batch).blocks()
+        yield from _word_blocks(batch, words) if is_text(batch) else FlatRows.of(batch).blocks()
 
 
 def bare_ids(data: Any) -> Iterator[Indices]:
     """The ids of `blocks` without the work of finding documents. They may still hold -100."""
-    word_ids: dict[str, int] = {}
+    words = Words()
     for batch in batches(data):
         if is_text(batch):
-            yield from (block.ids for block in _word_blocks(batch, word_ids))
+            yield from (block.ids for block in _word_blocks(batch, words))
             continue
         rows = FlatRows.of(batch)
         ids = rows.ids if rows.attention_mask is None else rows.ids[real_tokens(rows.ids, rows.attention_mask)]
@@ -112,6 +113,9 @@ def _flatten(column: Any, name: str) -> tuple[NDArray[Any], NDArray[Any]]:
         return array.reshape(-1), np.full(math.prod(array.shape[:-1]), array.shape[-1])
     if is_arrow(column):
         return _flatten_arrow(arrow_array(column), name)
+    torch = sys.modules.get("torch")
+    if torch and len(column) and all(type(row) is torch.Tensor and row.ndim == 1 for row in column):
+        return integer_array(torch.cat(list(column)), name), np.array([row.numel() for row in column])
     rows = [integer_array([] if is_missing(row) else row, name) for row in column]
     if not rows or rows[0].ndim == 0:
         return _flatten(integer_array(rows, name), name)
@@ -133,20 +137,13 @@ def _flatten_arrow(column: pa.Array, name: str) -> tuple[NDArray[Any], NDArray[A
     return integer_array(column.to_numpy(zero_copy_only=False), name), lengths
 
 
-def _word_blocks(batch: Batch, word_ids: dict[str, int]) -> Iterator[Block]:
-    """Lower-cased words, numbered in `word_ids` as they first appear."""
+def _word_blocks(batch: Batch, words: Words) -> Iterator[Block]:
     try:
         texts = arrow_array(batch.values) if is_arrow(batch.values) else pa.array(list(batch.values), from_pandas=True)
         if pa.types.is_integer(texts.type) or pa.types.is_floating(texts.type):
             raise pa.ArrowTypeError
-        lowered = pc.utf8_lower(texts.cast(pa.large_string()))
+        ids, rows = words.of(texts.cast(pa.large_string()))
     except pa.ArrowException:
         raise ValueError(f"The {batch.name or 'text'} column must hold strings.") from None
-    pieces = pc.split_pattern_regex(pc.replace_substring(lowered, "\u2019", "'"), _BETWEEN_WORDS)
-    words = pc.utf8_trim(pieces.flatten(), "'-")
-    is_word = pc.not_equal(words, "")
-    rows = pc.list_parent_indices(pieces).filter(is_word).to_numpy()
-    if len(rows):
-        encoded = words.filter(is_word).dictionary_encode()
-        ids = np.array([word_ids.setdefault(word, len(word_ids)) for word in encoded.dictionary.to_pylist()], np.int64)
-        yield Block(ids[encoded.indices.to_numpy()], np.diff(rows, prepend=-1) == 0)
+    if len(ids):
+        yield Block(ids, np.diff(rows, prepend=-1) == 0)

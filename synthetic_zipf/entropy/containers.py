@@ -14,6 +14,11 @@ from synthetic_zipf.foundations.refusals import brief
 
 _BATCH_TOKENS = 1 << 20
 _MAX_BATCH_ROWS = 1 << 10
+_MOST_COLUMNS = 4  # More sequences than this side by side are taken for the rows of a batch.
+_TRANSPOSED = (
+    "Each cell is a list of tensors, as when a DataLoader turns rows of lists on their side: "
+    'pass the dataset itself, or load it with_format("torch").'
+)
 _UNNAMED = (
     "These look like columns without names, so tokens cannot be told from a mask or labels: "
     "pass the token ids alone, or a dict of input_ids and attention_mask with a row for each sequence."
@@ -40,9 +45,9 @@ def batches(data: Any, wanted: Sequence[str] = ("input_ids", "text")) -> Iterato
     datasets = sys.modules.get("datasets")  # Whoever holds a dataset has imported it.
     if is_numeric_array(data):
         yield from _sliced(Batch(None, data))
-    elif isinstance(data, Mapping) or (hasattr(data, "iloc") and hasattr(data, "columns")):
-        yield from _table_batches(data, list(data), wanted)
-    elif is_arrow(data) and (hasattr(data, "columns") or hasattr(data, "schema")):
+    elif isinstance(data, Mapping) or _is_named_pandas(data, wanted):
+        yield from _table_batches(data, data.keys(), wanted)
+    elif _is_arrow_table(data):
         for table in pa.RecordBatchReader.from_stream(data):
             yield from _table_batches(table, table.column_names, wanted)
     elif is_arrow(data):
@@ -90,6 +95,15 @@ def choose_columns(names: Iterable[str], wanted: Sequence[str]) -> tuple[str, di
     return name, {role: prefix + role for role in ("attention_mask", "position_ids") if prefix + role in names}
 
 
+def _is_named_pandas(data: Any, wanted: Sequence[str]) -> bool:
+    """A DataFrame, or one row of it."""
+    return hasattr(data, "iloc") and (data.ndim == 2 or any(name in data.index for name in wanted))
+
+
+def _is_arrow_table(data: Any) -> bool:
+    return is_arrow(data) and (hasattr(data, "columns") or hasattr(data, "schema"))
+
+
 def _table_batches(table: Any, names: Iterable[str], wanted: Sequence[str]) -> Iterator[Batch]:
     name, layout = choose_columns(names, wanted)
     values = [table[name]] if isinstance(table[name], str) else table[name]
@@ -123,7 +137,7 @@ def _dataset_batches(dataset: Any, wanted: Sequence[str]) -> Iterator[Batch]:
 
 
 def _rows(data: Any) -> Iterator[Any]:
-    if isinstance(data, tuple | list) and 2 <= len(data) <= 4 and all(map(is_numeric_array, data)):
+    if isinstance(data, tuple | list) and 2 <= len(data) <= _MOST_COLUMNS and all(map(is_numeric_array, data)):
         is_one_batch = data[0].ndim >= 2 and len({tuple(array.shape[:1]) for array in data}) == 1
         if is_one_batch or (isinstance(data, tuple) and data[0].ndim == 1):
             raise ValueError(_UNNAMED)
@@ -138,31 +152,46 @@ def _rows(data: Any) -> Iterator[Any]:
 
 
 def _row_batches(rows: Iterator[Any], wanted: Sequence[str]) -> Iterator[Batch]:
-    """Each of `rows` is a token, a text, a sequence, a dict of columns, or a whole batch as a `DataLoader` gives it."""
-    layout: dict[str, str] | None = None
+    """Each of `rows` is a token, a text, a sequence, a dict of columns, or a whole batch or table."""
+    name = None
     for first in rows:
         if _is_token(first):
             yield Batch(None, np.array([first, *rows]))
+        elif _is_table(first, wanted):
+            yield from batches(first, wanted)
         elif isinstance(first, Mapping):
             records = [first, *islice(rows, min(map(_batch_rows, first.values()), default=1))]
-            if layout is None:
-                name, layout = choose_columns(dict.fromkeys(chain.from_iterable(records)), wanted)
-            columns = {role: [record.get(column) for record in records] for role, column in layout.items()}
+            names = dict.fromkeys(chain([name] if name else [], *records))  # Later records may all lack the column.
+            name, layout = choose_columns(names, [name] if name else wanted)
             if _is_token(cell := first.get(name)):
                 raise ValueError(f"{name} must hold text or a list of token ids in each row, but has {brief(cell)}.")
-            yield Batch(name, _unambiguous([record.get(name) for record in records]), **columns)
+            columns = {role: [record.get(column) for record in records] for role, column in layout.items()}
+            yield Batch(name, [record.get(name) for record in records], **columns)
+        elif _is_unnamed_columns(first):
+            raise ValueError(_UNNAMED)
         else:
-            yield Batch(None, _unambiguous([first, *islice(rows, _batch_rows(first))]))
+            yield Batch(None, [first, *islice(rows, _batch_rows(first))])
 
 
-def _unambiguous(rows: list[Any]) -> list[Any]:
-    """Refuses rows that hold several sequences: a `TensorDataset`'s, or those that a `DataLoader` has transposed."""
-    row = rows[0]
-    if not isinstance(row, tuple | list) or len(row) < 2 or all(map(_is_token, row[:2])):
-        return rows
-    if isinstance(row, tuple) or any(map(is_numeric_array, row[:2])):
-        raise ValueError(_UNNAMED)
-    return rows
+def _is_table(item: Any, wanted: Sequence[str]) -> bool:
+    """Whether an item of an iterable has columns that list several rows."""
+    if not isinstance(item, Mapping):
+        return _is_named_pandas(item, wanted) or _is_arrow_table(item) or hasattr(item, "column_names")
+    cell = next((item[name] for name in wanted if name in item), None)
+    if not isinstance(cell, list) or not cell or _is_token(cell[0]):
+        return False
+    if len(cell) > 1 and all(hasattr(row, "detach") and row.shape == cell[0].shape for row in cell):
+        raise ValueError(_TRANSPOSED)
+    return True
+
+
+def _is_unnamed_columns(row: Any) -> bool:
+    """Whether a row is several things, as a `TensorDataset`'s is, or one that a `DataLoader` has transposed."""
+    if not isinstance(row, tuple | list) or len(row) < 2:
+        return False
+    if all(map(_is_token, row[:2])):
+        return isinstance(row, tuple) and hasattr(row[0], "detach")
+    return isinstance(row, tuple) or len(row) <= _MOST_COLUMNS or any(map(is_numeric_array, row[:2]))
 
 
 def _first(values: Any) -> Any:

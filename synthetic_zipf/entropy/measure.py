@@ -26,7 +26,7 @@ def measure(data: Any, max_tokens: int | None = None) -> dict[str, Any]:
     padded rows with their `attention_mask`, and packed rows with their `position_ids`. A `DatasetDict` gives one result
     per split. Both entropies are biased low on a small sample, the second far more so.
 
-    >>> measured = measure({"input_ids": [[5, 6, 5, 6, 0]], "attention_mask": [[1, 1, 1, 1, 0]]})
+    >>> measured = sz.measure({"input_ids": [[5, 6, 5, 6, 0]], "attention_mask": [[1, 1, 1, 1, 0]]})
     >>> measured["tokens"], measured["unigram_entropy_bits"], measured["repeated_share"][1]
     (4, 1.0, 0.5)
     """

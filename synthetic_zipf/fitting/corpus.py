@@ -14,7 +14,7 @@ from datasets.utils import tqdm
 
 from synthetic_zipf.entropy.blocks import FlatRows, is_missing, is_text
 from synthetic_zipf.entropy.containers import Batch, NoSuchColumnError, arrow_array, batches, is_arrow
-from synthetic_zipf.fitting.formats import CorpusFile, find_files
+from synthetic_zipf.fitting.formats import CODECS, CorpusFile, find_files
 from synthetic_zipf.fitting.readers import as_text, read_table
 from synthetic_zipf.foundations.refusals import brief
 from synthetic_zipf.sampling.draws import Indices
@@ -107,7 +107,10 @@ def _explained(subject: str) -> Iterator[None]:
         remedy = f"choose one of {names} with --column (or column=)"
         raise ValueError(f"{subject} has no column {wanted[0]!r}: {remedy}.") from None
     except UnicodeDecodeError:
-        raise ValueError(f"{subject} is binary, or text in another encoding than UTF-8: save it as UTF-8.") from None
+        raise ValueError(
+            f"{subject} is binary, or text in another encoding than UTF-8: save it as UTF-8. "
+            f"If it is compressed, its name must end in one of {', '.join(CODECS)}."
+        ) from None
     except (ValueError, OSError, pa.ArrowException) as error:
         raise ValueError(f"{subject} cannot be read: {str(error).partition(chr(10))[0][:300]}") from None
 

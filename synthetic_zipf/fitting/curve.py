@@ -29,12 +29,12 @@ class CurveEstimate:
         weights = np.append(self._weights, self._weights[-1] / drops)
         return [(int(rank), float(f"{weight / weights[0]:.3g}")) for rank, weight in zip(ranks, weights, strict=True)]
 
-    def correct(self, drawn: list[Floats]) -> None:
+    def correct(self, drawn: list[Floats], gain: float = 1) -> None:
         """Scales each point by how far the curves `drawn` from this estimate are from the corpus's, around its rank."""
         masses = np.mean([self._masses(shares) for shares in drawn], axis=0)
         ratios = self._real_masses / np.maximum(masses, self._real_masses / 2)
-        self._weights = np.minimum.accumulate(self._weights * ratios**_GAIN)
-        self._tail_steepness *= np.mean([len(shares) for shares in drawn]) / self._ranks[-1]
+        self._weights = np.minimum.accumulate(self._weights * ratios ** (_GAIN * gain))
+        self._tail_steepness *= (np.mean([len(shares) for shares in drawn]) / self._ranks[-1]) ** gain
 
     def _masses(self, shares: Floats) -> Floats:
         """Divides each rank's share between the points on either side of it."""

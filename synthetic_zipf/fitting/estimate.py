@@ -27,9 +27,8 @@ def fit(
     `config="recall"` gives a `Recall` with a `curve`, and `config="markov"` a `Markov` with one power law. Either
     holds a few dozen numbers at most, and no token or text of the corpus.
 
-    >>> import synthetic_zipf as sz
     >>> rows = sz.Markov(vocab_size=100, coupling=0.6).rows("train", range(400))
-    >>> result = fit(rows, config="markov")
+    >>> result = sz.fit(rows, config="markov")
     >>> round(result.source.coupling, 1), result.misses
     (0.6, {})
     """

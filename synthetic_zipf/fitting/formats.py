@@ -26,7 +26,7 @@ FORMATS = {
 """Each format's suffixes."""
 
 _FORMAT_OF = {f".{suffix}": name for name, suffixes in FORMATS.items() for suffix in suffixes}
-_CODEC_OF = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2", ".lz4": "lz4"}
+CODECS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2", ".lz4": "lz4"}
 
 # What `datasets`, the Hub, Spark and `export` keep beside the data.
 _NOT_DATA = (
@@ -71,12 +71,12 @@ def _is_data(path: Path) -> bool:
 
 
 def _recognise(path: Path, format: str | None) -> CorpusFile:
-    codec = _CODEC_OF.get(path.suffix.lower())
+    codec = CODECS.get(path.suffix.lower())
     format = format or _FORMAT_OF.get((path.with_suffix("") if codec else path).suffix.lower())
     if format is None:
         raise ValueError(
             f"The format of {path} cannot be told from its name: give --format (or format=) as one of "
             f"{', '.join(FORMATS)}, or leave the file out with a glob. "
-            f"Of compressed files, {', '.join(_CODEC_OF)} are read."
+            f"Of compressed files, {', '.join(CODECS)} are read."
         )
     return CorpusFile(path, format, codec)

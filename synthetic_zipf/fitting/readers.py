@@ -3,8 +3,9 @@
 import csv
 import io
 import json
+from collections import deque
 from collections.abc import Iterator, Sequence
-from itertools import chain, product
+from itertools import chain, islice, product
 from typing import Any, TextIO
 
 import pyarrow as pa
@@ -12,12 +13,13 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from synthetic_zipf.entropy.containers import Batch, NoSuchColumnError, batches, choose_columns
+from synthetic_zipf.entropy.containers import Batch, batches, choose_columns
 from synthetic_zipf.fitting.formats import CorpusFile
 
 _MAX_JSON_CHARACTERS = 1 << 28
 _MAX_CSV_ROW_BYTES = 1 << 23
-_DELIMITERS = {"csv": ",;\t", "tsv": "\t"}
+_DELIMITERS = {"csv": ",;\t|", "tsv": "\t,;|"}
+_ROWS_TO_TRY = 10_000
 
 
 def as_text(stream: pa.NativeFile) -> TextIO:
@@ -64,6 +66,7 @@ def _csv(stream: pa.NativeFile, file: CorpusFile, wanted: Sequence[str]) -> Iter
         pyarrow.csv.ReadOptions(block_size=_MAX_CSV_ROW_BYTES, use_threads=False),
         pyarrow.csv.ParseOptions(
             delimiter=delimiter,
+            quote_char='"' if delimiter != "\t" or _is_quoted(file) else False,
             newlines_in_values=True,
             invalid_row_handler=lambda row: "error" if row.text.strip() else "skip",
         ),
@@ -72,18 +75,35 @@ def _csv(stream: pa.NativeFile, file: CorpusFile, wanted: Sequence[str]) -> Iter
         cells = table[0].filter(pc.not_equal(table[0], ""))
         if pc.all(pc.match_substring_regex(cells, r"^[\d\s\[\],.-]+$")).as_py():
             raise ValueError(f"{heading} holds numbers, not text: save token ids as Parquet, Arrow or JSON Lines.")
-        yield table[0]
+        yield pc.utf8_ltrim(table[0], " ") if heading.startswith(" ") else table[0]  # Typed as `id, text`.
 
 
 def _csv_layout(file: CorpusFile, wanted: Sequence[str]) -> tuple[str, str]:
     """The delimiter under which the header has a wanted column, and that column's heading as it was typed."""
-    with as_text(pa.input_stream(file.path, compression=file.codec)) as text:
+    with _reopened(file) as text:
         header = next(filter(str.strip, iter(lambda: text.readline(csv.field_size_limit()), "")), "")
     headings = {delimiter: next(csv.reader([header], delimiter=delimiter)) for delimiter in _DELIMITERS[file.format]}
     for name, (delimiter, row) in product(wanted, headings.items()):
         if matches := [heading for heading in row if heading.strip().lower() == name.strip().lower()]:
             return delimiter, name if name in matches else matches[0]
-    raise NoSuchColumnError(wanted, max(headings.values(), key=len))
+    raise ValueError(
+        f"its first line, the header, has no column {wanted[0]!r}. Choose one of {max(headings.values(), key=len)} "
+        "with --column (or column=), or delete any lines above the header."
+    )
+
+
+def _is_quoted(file: CorpusFile) -> bool:
+    """Whether tab-separated cells are quoted as in CSV. In many files they are not, and a quote is mere text."""
+    with _reopened(file) as text:
+        try:
+            deque(islice(csv.reader(text, delimiter="\t", strict=True), _ROWS_TO_TRY), maxlen=0)
+        except csv.Error as error:
+            return "field limit" in str(error)
+    return True
+
+
+def _reopened(file: CorpusFile) -> TextIO:
+    return as_text(pa.input_stream(file.path, compression=file.codec))
 
 
 def _json_records(text: TextIO, column: str) -> Iterator[dict[str, Any]]:

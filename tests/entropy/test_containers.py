@@ -53,6 +53,11 @@ def test_every_config_in_every_table(source):
         "arrow reader": table.to_reader(40),
         "arrow dataset": pyarrow.dataset.dataset(table),
         "arrow columns": {column: table[column] for column in table.column_names},
+        "arrow batches": table.to_batches(40),
+        "pandas batches": dataset.with_format("pandas").iter(40),
+        "pandas rows": (row for _, row in dataset.to_pandas().iterrows()),
+        "batches of lists": dataset.iter(40),
+        "two datasets": [dataset.take(100), dataset.skip(100)],
         "torch": TorchDataset(source),
         "records": records(source),
         "generator": iter(records(source)),
@@ -129,6 +134,13 @@ def test_batches_from_a_loader_are_rows():
     dataset = TorchDataset(PADDED)
     assert same(DataLoader(dataset, batch_size=8), DOCUMENTS)
     assert same(dataset[:]["labels"].split(8), DOCUMENTS)
+    assert same(datasets.Dataset.from_dict({"input_ids": DOCUMENTS}).with_format("torch").iter(8), DOCUMENTS)
+    assert same(DataLoader([{"text": "a b"}, {"text": "b"}, {"text": "c"}], batch_size=2), [[0, 1], [1], [2]])
+
+
+def test_a_mask_counts_wherever_it_first_appears():
+    unmasked, masked = [{"input_ids": [1]}] * 18, [{"input_ids": [1, 0], "attention_mask": [1, 0]}]
+    assert sz.measure(unmasked + masked)["tokens"] == 19
 
 
 def test_a_torch_dataset_ends_at_its_length():
@@ -167,10 +179,11 @@ def test_text_in_any_column():
         TensorDataset(IDS, MASK)[:],
         [IDS, IDS, MASK],
         list(zip(IDS.tolist(), MASK.tolist(), strict=True)),
-        DataLoader([{"input_ids": row} for row in IDS.tolist()], batch_size=8),
+        [list(pair) for pair in zip(IDS.tolist(), MASK.tolist(), strict=True)],
+        TensorDataset(IDS.flatten(), MASK.flatten()),
         DataLoader(IDS.tolist(), batch_size=8),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_columns_without_names_are_refused(data):
     with pytest.raises(ValueError, match="columns without names"):
@@ -193,6 +206,7 @@ def test_columns_without_names_are_refused(data):
         ({"text": [1]}, "strings"),
         ({"input_ids": [[1, 2]], "attention_mask": [[1]]}, "differ in shape"),
         ({"input_ids": [[1]] * 17, "attention_mask": [[1]] * 18}, "differ in shape"),
+        (DataLoader([{"input_ids": row} for row in IDS.tolist()], batch_size=8), "on their side"),
         ("some text", "list of texts"),
         (sz.Zipf(), "metrics"),
         (None, "cannot be measured"),

@@ -63,6 +63,7 @@ FILES = {
     "one column.csv.bz2": bz2.compress(TABLE.to_pandas()["text"].to_csv(index=False).encode()),
     "typed.csv": 'ID, Text \n0,"w1 w2 w3"\n  \n1,w4\n\n2,w5 w6 w5 w6 w7',
     "a.tsv": TABLE.to_pandas().to_csv(sep="\t"),
+    "commas.tsv": TABLE.to_pandas().to_csv(),
     "a[1].parquet": TABLE,
     "a.parquet.gz": gzip.compress(saved(lambda sink: pq.write_table(TABLE, sink))),
     "a.feather": saved(lambda sink: pyarrow.feather.write_feather(TABLE, sink)),
@@ -73,6 +74,17 @@ FILES = {
 @pytest.mark.parametrize("name", FILES)
 def test_every_table_format(name, read, tmp_path):
     assert read(written(tmp_path / name, FILES[name]))[0] == DOCUMENTS
+
+
+def test_a_quote_in_a_tsv_swallows_no_rows(read, tmp_path):
+    for last in ("w5 w6", 'w5 " w6'):
+        path = written(tmp_path / "a.tsv", f'id\ttext\n0\t" w1\n1\tw4\n2\t{last}\n')
+        assert read(path)[0] == [[0, 1], [4], [5, 0, 6] if '"' in last else [5, 6]]
+
+
+def test_the_space_after_a_comma_is_no_text(tmp_path):
+    pieces = corpus.Corpus(written(tmp_path / "a.csv", "id, text\n0, w1 w2\n"), ["text"], None)
+    assert [piece.content for piece in pieces] == ["w1 w2"]
 
 
 def test_text_is_one_document_however_long_its_lines(read, tmp_path):
@@ -181,6 +193,8 @@ def test_an_endless_stream_is_cut_short(read, monkeypatch):
         ("a.txt.gz", gzip.compress(LINES.encode())[:-12], "a.txt.gz cannot be read"),
         ("a.txt.zst", "w1 w2 w3", "a.txt.zst cannot be read"),
         ("a.csv", "body\nw1", r"no column 'text'.*\['body'\]"),
+        ("a.csv", "My export\nid,text\n1,w1", "lines above the header"),
+        ("a.txt", gzip.compress(b"w1"), "If it is compressed"),
         ("a.csv", "id,text\n1,w1,w2", "Expected 2 columns"),
         ("a.csv", 'text\n"[1, 2]"', "holds numbers"),
         ("a.jsonl", '{"body": "w1"}', r"no column 'text'.*\['body'\]"),

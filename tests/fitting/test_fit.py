@@ -31,7 +31,7 @@ def as_text(path, ids):
 @pytest.fixture
 def hasty(monkeypatch):
     """For tests that do not judge how close the fit comes."""
-    monkeypatch.setattr(recall_search, "_ROUNDS", 1)
+    monkeypatch.setattr(recall_search, "_GAINS", [1])
 
 
 @pytest.mark.slow
