@@ -21,6 +21,7 @@ OTHER_VALUES = {"min_seq_len": 5, "excluded_token_ids": [3], "domains": "tech", 
 OTHER_VALUES |= {"curve": [(1, 1), (9, 0.1)], "eos_token_id": 7}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("config", SOURCES)
 def test_the_cache_is_keyed_on_every_resolved_parameter_and_the_data_version(config, monkeypatch):
     def place(**params):

@@ -219,6 +219,7 @@ def test_other_labels_or_inputs_are_refused(source):
     assert sz.source_of(described_as(source, {name: inputs, label: [f"class {c}" for c in labels]})) == source
 
 
+@pytest.mark.slow
 def test_a_huge_stream_is_tested_and_keeps_its_place():
     source = sz.Markov(num_samples=10**9)
     stream = train(source, streaming=True).map(lambda row: {"extra": 1})
