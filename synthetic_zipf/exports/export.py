@@ -52,6 +52,8 @@ def export(
     threads = thread_count() if num_proc is None else check_whole("num_proc", num_proc, 1, 1024)
     if num_proc is not None and executor is not None:
         raise ValueError(f"num_proc={num_proc} does not apply beside an executor: give only one.")
+    if hasattr(executor, "get_executor"):
+        raise ValueError("executor is a Dask client: pass client.get_executor(pure=False).")
 
     target = ExportFolder(folder)
     schema, planned = shard_schema(source), plan_shards(source)

@@ -5,6 +5,7 @@ a directory of their own; one rename of the card then switches readers over; onl
 written before the first visible change, lets the next run finish those steps.
 """
 
+import os
 import shutil
 from contextlib import suppress
 from pathlib import Path
@@ -42,6 +43,8 @@ class ExportFolder(Workspace):
 
     def readme(self) -> Readme:
         path = self.path / CARD
+        if path.is_symlink() and not path.exists():
+            raise ValueError(f"{path} is a link to a file that is missing: restore that file, or delete the link.")
         return Readme(path.read_bytes() if path.exists() else b"", str(path))
 
     def check_install(self, name: str, entry: Entry) -> None:
@@ -53,6 +56,9 @@ class ExportFolder(Workspace):
         taken += [path for path in entry.files(name) if path not in ours and (self.path / path).exists()]
         if taken:
             raise ValueError(f"{self.path / taken[0]} is in the way and is not ours: move it, or use another name.")
+        for directory in (self.path / name, self.path / entry.directory(name)):
+            if os.path.lexists(directory) and not (directory.exists() and _disk(directory) == _disk(self.path)):
+                raise ValueError(f"{directory} leads off this disk, where no rename reaches: link the whole folder.")
         check_card_size(updated_card(readme, manifest, manifest.with_entries({name: entry})), readme.where)
 
     def prepare(self, name: str, fingerprint: str) -> Path:
@@ -134,3 +140,7 @@ class ExportFolder(Workspace):
             self.write(self.path / file, content)
         else:
             (self.path / file).unlink(missing_ok=True)
+
+
+def _disk(path: Path) -> int:
+    return path.stat().st_dev

@@ -5,7 +5,7 @@ import re
 
 from synthetic_zipf.exports.card.content import card_lists
 from synthetic_zipf.exports.checksums import Checksum, damaged
-from synthetic_zipf.exports.flat.record import FlatRecord
+from synthetic_zipf.exports.flat.record import FILES, FlatRecord
 from synthetic_zipf.exports.folder import ExportFolder
 from synthetic_zipf.exports.manifest import CARD, FINGERPRINT, MANIFEST, Manifest
 
@@ -24,6 +24,7 @@ def verify(folder: str | os.PathLike[str]) -> Manifest:
     manifest, flat = holdings(export)
     listed: dict[str, Checksum] = {**manifest.files(), **(flat.files if flat else {})}
     problems = [f"{damage}: {file}" for file, damage in damaged(export.path, listed).items()]
+    problems += [f"stray: {file}" for file in FILES if flat and file not in listed and (export.path / file).exists()]
     readme = export.readme() if manifest.configs else None
     for name, entry in manifest.configs.items():
         # A name that starts with a dot is no stray: readers skip it, and macOS leaves one beside each file.

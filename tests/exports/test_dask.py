@@ -40,6 +40,11 @@ def test_a_killed_worker_changes_no_byte(client, tmp_path, monkeypatch):
     assert contents(tmp_path / "cluster") == contents(tmp_path / "local")
 
 
+def test_a_client_is_pointed_to_its_executor(client, tmp_path):
+    with pytest.raises(ValueError, match="get_executor"):
+        sz.export("zipf", tmp_path, executor=client)
+
+
 def test_workers_that_cannot_see_the_folder(client, tmp_path):
     class OnAnotherMachine:
         """There, the folder's path leads nowhere."""

@@ -150,6 +150,28 @@ def test_verify_names_each_damage_and_export_mends_it(tmp_path, three_shards):
     assert (contents(tmp_path), third.stat().st_mtime_ns) == (intact, untouched)
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("  default: true\n", "  default: true\n  columns: [labels]\n", "altered: the metadata of markov"),
+        ("dataset_info:", "- config_name: markov\n  data_files: a.csv\ndataset_info:", "'markov' twice"),
+    ],
+)
+def test_verify_refuses_a_card_that_leads_to_other_rows(old, new, message, tmp_path):
+    sz.export(OLD, tmp_path)
+    (tmp_path / "README.md").write_text((tmp_path / "README.md").read_text().replace(old, new))
+    with pytest.raises(ValueError, match=message):
+        sz.verify(tmp_path)
+
+
+@pytest.mark.parametrize(("link", "target"), [("README.md", "lost/card.md"), ("markov", "lost")])
+def test_a_link_that_would_stop_an_export_half_way_is_refused_first(link, target, tmp_path):
+    (tmp_path / link).symlink_to(target)
+    with pytest.raises(ValueError, match="link"):
+        sz.export(OLD, tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == [link]
+
+
 def test_a_reformatted_manifest_still_verifies(tmp_path):
     sz.export(OTHER, tmp_path)
     manifest = tmp_path / "synthetic-zipf.manifest.json"
@@ -172,6 +194,13 @@ def test_a_stream_notices_a_lost_file_among_many(tmp_path, monkeypatch):
     next(tmp_path.rglob("train-00129-*")).unlink()
     with pytest.raises(FileNotFoundError, match="train-00129"):
         stock(tmp_path, streaming=True)
+
+
+def test_a_config_on_another_disk_is_refused_first(tmp_path, monkeypatch):
+    (tmp_path / "markov").mkdir()
+    monkeypatch.setattr("synthetic_zipf.exports.folder._disk", lambda path: path.name == "markov")
+    with pytest.raises(ValueError, match="leads off this disk"):
+        sz.export(OLD, tmp_path)
 
 
 def test_verify_refuses_a_folder_with_no_export(tmp_path):

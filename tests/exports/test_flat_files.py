@@ -84,6 +84,9 @@ def test_a_reexport_drops_the_splits_that_are_gone_and_leaves_other_files(tmp_pa
     sz.export_bin(SMALL, tmp_path)
     sz.export_bin(SMALL.replace(num_eval_samples=0), tmp_path)
     assert list(contents(tmp_path)) == ["input.txt", "synthetic-zipf.flat.json", "train.bin", "train.idx"]
+    (tmp_path / "val.bin").write_bytes(b"of other data")
+    with pytest.raises(ValueError, match=r"stray: val\.bin"):
+        sz.verify(tmp_path)
 
 
 @pytest.mark.parametrize("file", ["train.bin", "val.idx", "synthetic-zipf.flat.json"])

@@ -1,5 +1,6 @@
 """Folders that releases wrote, kept in tests/released."""
 
+import json
 import re
 import shutil
 
@@ -46,6 +47,14 @@ def test_exporting_and_publishing_again_give_shards_that_duckdb_reads(folder, hu
     sz.publish(folder, "user/repo")
     sz.publish(old, "user/repo")  # The older shards must not come back.
     assert {path for path, content in contents(folder).items() if repo.files[path] != content} == {"README.md"}
+
+
+def test_flat_files_verify_and_are_written_again_byte_for_byte(tmp_path):
+    folder = shutil.copytree(RELEASED / "format-2", tmp_path / "data")
+    before = contents(folder)
+    sz.export_bin(sz.Markov(**json.loads(before["synthetic-zipf.flat.json"])["params"]), folder)
+    flat = [file for file in before if file.endswith((".bin", ".idx"))]
+    assert [contents(folder)[file] == before[file] for file in flat] == [True] * 6
 
 
 def test_it_takes_another_config(tmp_path):

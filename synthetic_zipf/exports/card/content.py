@@ -11,6 +11,7 @@ from synthetic_zipf.exports.card.editing import Readme
 from synthetic_zipf.exports.manifest import Entry, Manifest
 
 _MAX_BYTES = 999_000  # Under 1 MB, with room for sizes that are known only once the shards are written.
+_CONFIG_KEYS = {"config_name", "data_files", "default"}
 _SIZE_NAMES = ("1K", "10K", "100K", "1M", "10M", "100M", "1B", "10B", "100B", "1T")
 
 
@@ -61,7 +62,8 @@ def card_lists(readme: Readme, name: str, entry: Entry) -> bool:
         if json.loads(str(info.get("description"))) == json.loads(entry.description()):
             info["description"] = entry.description()
     is_described = all(info.get(key) == value for key, value in _dataset_info(name, entry).items())
-    return is_described and readme.item("configs", name).get("data_files") in accepted
+    config = readme.item("configs", name)  # Any further key, such as `filters`, goes to the reader.
+    return is_described and config.get("data_files") in accepted and config.keys() <= _CONFIG_KEYS
 
 
 def _general_metadata(manifest: Manifest) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import io
 import re
+from collections import Counter
 from collections.abc import Container
 from typing import Any
 
@@ -48,6 +49,9 @@ class Readme:
             raise self._invalid(error) from None
         if not isinstance(self.metadata, dict) or not all(isinstance(e, dict) for k in _LISTS for e in self._items(k)):
             raise ValueError(f"The metadata of {where} is not a dataset card's: see the lines between its --- marks.")
+        for key in _LISTS:
+            if twice := [name for name, count in Counter(map(_name, self._items(key))).items() if count > 1]:
+                raise ValueError(f"{where} has the config {twice[0]!r} twice under {key}: delete one.")
 
     @property
     def prose(self) -> str:
