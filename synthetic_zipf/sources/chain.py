@@ -126,14 +126,14 @@ def _walk(
     for start in range(0, len(ranks), CHUNK):
         bits = outputs[: len(ranks) - start]
         fill_bits(origin, rows, width, start, bits)
-        if lags is not None:
+        if lags is not None:  # An output of 0 is always visited.
             for i in range(len(bits)):
                 bits[i] *= np.uint64(lags[np.uint64(start + i)] == 0)
         while bounds[document] < start + len(bits):
             bits[bounds[document] - start] = _NO_PROPOSAL
             document += 1
 
-        count, proposals = np.uint64(0), first_outputs[len(_STEPS)]
+        count, proposals = np.uint64(0), max(first_outputs[len(_STEPS)], np.uint64(1))
         for i in range(len(bits)):
             visits[count] = i
             count += np.uint64(bits[i] < proposals)

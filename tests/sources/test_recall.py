@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from oracles import dense_forward, every_row, row_counts, zipf_law
+from scipy import stats
 from support import P_FLOOR, fits, records
 
 import synthetic_zipf as sz
@@ -64,6 +65,22 @@ def test_drawn_rows_follow_the_law_and_no_other(wrong):
     assert fits(counts, 200_000 * right) > P_FLOOR > fits(counts, 200_000 * other)
 
 
+@given(copies)
+def test_drawn_rows_follow_the_law_at_any_parameters(source):
+    counts = row_counts(source.rows("train", range(10_000))["input_ids"], ROWS)
+    assert fits(counts, 10_000 * np.exp(source.log_prob(ROWS).sum(axis=1))) > P_FLOOR
+
+
+def test_the_tiny_source_has_the_floor_of_its_formula():
+    """With one lag, copies of one token and no chain, a token depends only on the one five places back."""
+    source, p = sz.Recall.tiny(), zipf_law(31, 0.5)
+    copying = p @ stats.entropy(0.8 * np.eye(31) + 0.2 * p, axis=1)
+    ids, metrics = source.rows("train", range(5000))["input_ids"], source.metrics()
+    assert (ids[:, 5:] == ids[:, :-5]).mean() == pytest.approx(0.8 + 0.2 * p @ p, abs=0.005)
+    error = 4 * metrics["loss_floor_stderr_nats"]
+    assert metrics["loss_floor_nats"] == pytest.approx((4 * stats.entropy(p) + 27 * copying) / 31, abs=error)
+
+
 @pytest.mark.parametrize("layout", [{}, {"min_seq_len": 9}, {"min_seq_len": 9, "packed": True, "eos_token_id": 5}])
 def test_without_repeats_it_is_markov(layout):
     recall, markov = sz.Recall(repeat=0, num_samples=50, **layout), sz.Markov(num_samples=50, **layout)
@@ -71,9 +88,10 @@ def test_without_repeats_it_is_markov(layout):
     assert recall.metrics() == markov.metrics() | {"loss_floor_stderr_nats": 0}
 
 
+@pytest.mark.parametrize("coupling", [0, 0.99])
 @pytest.mark.parametrize("layout", [{}, {"min_seq_len": 1}, {"min_seq_len": 1, "packed": True, "eos_token_id": 7}])
-def test_copies_are_where_they_are_said_to_be_and_stay_in_their_document(layout):
-    source = sz.Recall(repeat=0.7, min_lag=3, max_lag=50, **layout)
+def test_copies_are_where_they_are_said_to_be_and_stay_in_their_document(layout, coupling):
+    source = sz.Recall(repeat=0.7, min_lag=3, max_lag=50, coupling=coupling, **layout)
     rows, lags = source.rows("test", range(500)), source.copy_lags("test", range(500))
     positions = rows["position_ids"] if source.packed else np.arange(128) * rows["attention_mask"]
     row, place = np.nonzero(lags)
