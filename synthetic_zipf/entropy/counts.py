@@ -13,7 +13,7 @@ from synthetic_zipf.sampling.information import NATS_PER_BIT, entropy_bits, entr
 
 ID_BITS = 26
 
-_BUCKET_BITS = 6
+_BUCKET_BITS = 4
 _PENDING_PAIRS = 1 << 22
 _SCATTER = np.uint64(0x9E3779B97F4A7C15)  # Odd, so multiplying by it is one-to-one.
 

@@ -20,6 +20,7 @@ _MAX_JSON_CHARACTERS = 1 << 28
 _MAX_CSV_ROW_BYTES = 1 << 23
 _DELIMITERS = {"csv": ",;\t|", "tsv": "\t,;|"}
 _ROWS_TO_TRY = 10_000
+_NUMBERS = r"^[\d\s\[\],.-]+$"
 
 
 def as_text(stream: pa.NativeFile) -> TextIO:
@@ -61,8 +62,7 @@ def _arrow(stream: pa.NativeFile) -> Iterator[pa.RecordBatch]:
 
 def _csv(stream: pa.NativeFile, file: CorpusFile, wanted: Sequence[str]) -> Iterator[pa.Array]:
     delimiter, heading = _csv_layout(file, wanted)
-    for table in pyarrow.csv.open_csv(
-        stream,
+    options = (
         pyarrow.csv.ReadOptions(block_size=_MAX_CSV_ROW_BYTES, use_threads=False),
         pyarrow.csv.ParseOptions(
             delimiter=delimiter,
@@ -71,11 +71,19 @@ def _csv(stream: pa.NativeFile, file: CorpusFile, wanted: Sequence[str]) -> Iter
             invalid_row_handler=lambda row: "error" if row.text.strip() else "skip",
         ),
         pyarrow.csv.ConvertOptions(include_columns=[heading], column_types={heading: pa.string()}),
-    ):
-        cells = table[0].filter(pc.not_equal(table[0], ""))
-        if pc.all(pc.match_substring_regex(cells, r"^[\d\s\[\],.-]+$")).as_py():
-            raise ValueError(f"{heading} holds numbers, not text: save token ids as Parquet, Arrow or JSON Lines.")
-        yield pc.utf8_ltrim(table[0], " ") if heading.startswith(" ") else table[0]  # Typed as `id, text`.
+    )
+    try:
+        for number, (cells,) in enumerate(table.columns for table in pyarrow.csv.open_csv(stream, *options)):
+            if (
+                number == 0
+                and pc.all(pc.match_substring_regex(cells.filter(pc.not_equal(cells, "")), _NUMBERS)).as_py()
+            ):
+                raise ValueError(f"{heading} holds numbers, not text: save token ids as Parquet, Arrow or JSON Lines.")
+            yield pc.utf8_ltrim(cells, " ") if heading.startswith(" ") else cells  # Typed as `id, text`.
+    except pa.ArrowInvalid as error:
+        if "straddl" not in str(error):
+            raise
+        raise ValueError("a row is past the limit of 8 MiB, or a quote is never closed: use JSON Lines.") from None
 
 
 def _csv_layout(file: CorpusFile, wanted: Sequence[str]) -> tuple[str, str]:

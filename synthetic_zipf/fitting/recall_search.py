@@ -78,7 +78,8 @@ def search(vocabulary: dict[str, Any], real: Profile, lengths: Indices) -> Recal
         profiles = twins(point, lengths, _STEADY_TOKENS, turn)
         point = point + gain * (_stepped(point, gaps(profiles), slopes) - point)
         curve.correct([profile.curve for profile in profiles], gain)
-        slopes += gain / 2 * (slopes_at(point, turn) - slopes)
+        if gain == 1:
+            slopes = (slopes + slopes_at(point, turn)) / 2
     return source_at(point)
 
 

@@ -99,6 +99,8 @@ class Fit:
             )
         if coverage.empty_records:
             notes.append(f"Skipped {coverage.empty_records:,} records that are empty or lack the column.")
+        if self.real["taylor_exponent"] is None:
+            notes.append("Both sides are measured in documents as short as the corpus's. Longer rows repeat more.")
         if self.misses:
             notes.append("The fit cannot reach this corpus on each figure marked MISS.")
         floor = f"{metrics['loss_floor_nats']:.3f} nats"

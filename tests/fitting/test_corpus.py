@@ -195,6 +195,7 @@ def test_an_endless_stream_is_cut_short(read, monkeypatch):
         ("a.csv", "body\nw1", r"no column 'text'.*\['body'\]"),
         ("a.csv", "My export\nid,text\n1,w1", "lines above the header"),
         ("a.txt", gzip.compress(b"w1"), "If it is compressed"),
+        ("a.csv", "text\nw1\n" + "w1 " * 1000, "a row is past the limit"),
         ("a.csv", "id,text\n1,w1,w2", "Expected 2 columns"),
         ("a.csv", 'text\n"[1, 2]"', "holds numbers"),
         ("a.jsonl", '{"body": "w1"}', r"no column 'text'.*\['body'\]"),
@@ -212,6 +213,7 @@ def test_an_endless_stream_is_cut_short(read, monkeypatch):
 )
 def test_refusals(name, content, message, read, tmp_path, monkeypatch):
     monkeypatch.setattr(readers, "_MAX_JSON_CHARACTERS", 1000)
+    monkeypatch.setattr(readers, "_MAX_CSV_ROW_BYTES", 1000)
     with pytest.raises(ValueError, match=message):
         read(written(tmp_path / name, content))
 
