@@ -48,6 +48,8 @@ class Decoder(nn.Module):
         allowed = (columns <= columns[start:, None])[None]
         if quirk == "one position peeks" and len(columns) > 18 > start + 1:
             allowed[0, 17 - start, 18] = True
+        if quirk == "short window":
+            allowed = allowed & (columns > columns[start:, None] - 3)
         if quirk == "causal in evaluation only" and self.training:
             allowed = torch.ones_like(allowed)
         if not start and quirk != "ignores boundaries":
@@ -59,6 +61,8 @@ class Decoder(nn.Module):
             h = self.batch_norm(h.transpose(1, 2)).transpose(1, 2)
         if quirk == "rows mix":
             h = h + 0.01 * h.roll(1, 0)
+        if quirk == "faint leak":
+            h = h + 1e-3 * h.mean(1, keepdim=True)
         if quirk == "peeks at ids":
             h = h + 0.1 * (idx.roll(-1, 1) % 2 * (columns[start:] < columns[-1]))[..., None]
         if quirk == "drops gradients":
@@ -110,10 +114,11 @@ def row_numbers(habit, source, number, size):
     return {
         "each batch twice": in_order - (number + 1) // 2 * size,
         "one batch forever": in_order % size,
+        "starts again": in_order - 3 * size * (number >= 3),
         "each row twice": in_order // 2,
         "with replacement": np.random.default_rng([source.seed, number]).integers(source.num_samples, size=size),
         "with replacement from a subset": np.random.default_rng([source.seed, number]).integers(200, size=size),
-        "epochs over a subset": in_order % (4 * size),
+        "epochs over a subset": np.random.default_rng(number // 2).permutation(2 * size)[in_order % (2 * size)],
     }.get(habit, in_order) % source.num_samples
 
 
@@ -134,6 +139,8 @@ def batch_of(habit, source, number, size, device):
         labels = labels.masked_fill(ids == 7, -100)
     if habit == "masks the prompt":
         labels[:, : 3 + number % 5] = -100
+    if habit == "scores one token a row":
+        labels[:, :-1] = -100
     if habit == "labels of other rows":
         labels = labels.roll(1, 0)
     shift = {"no shift": 0, "two shifts": 2}.get(habit, 1)
@@ -161,6 +168,7 @@ def loss_of(habit, model, idx, targets, extras, tokens, batches):
         "divided twice": losses.sum() / tokens / batches,
         "counts padding": losses.mean() / batches,
         "doubled": 2 * losses.sum() / tokens,
+        "penalises all logits": losses.sum() / tokens + 1e-3 * logits.square().mean(),
         "summed": losses.sum(),
         "summed by row": losses.sum(1).mean(),
         "mean by row": (losses.sum(1) / (targets != -100).sum(1)).mean() / batches,
@@ -253,6 +261,8 @@ FAULTS = {
     "each batch twice": ("data-repeated", {"habit": "each batch twice"}),
     "each row twice": ("data-repeated", {"habit": "each row twice"}),
     "one batch forever": ("data-repeated", {"habit": "one batch forever"}),
+    "starts again": ("data-repeated", {"habit": "starts again"}),
+    "a faint leak in bf16": ("sees-future", {"quirk": "faint leak", "autocast": torch.bfloat16}),
     "resume replays": ("data-repeated", {"habit": "resume replays"}),
     "trains on validation": ("eval-data-trained", {"source": PADDED, "habit": "trains on validation"}),
     "diverges": ("non-finite", {"habit": "diverges"}),
@@ -273,13 +283,21 @@ HONEST = {
         habit: {"source": PADDED, "habit": habit, "batches": 2}
         for habit in (
             *("label smoothing", "z-loss", "caps the logits", "a temperature", "masks the prompt", "focal"),
-            *("summed", "summed by row", "mean by row", "gradient scaler", "divides the gradients", "short last step"),
+            *(
+                "summed",
+                "summed by row",
+                "mean by row",
+                "penalises all logits",
+                "gradient scaler",
+                "divides the gradients",
+                "short last step",
+            ),
         )
     },
     **{
         habit: {"habit": habit}
         for habit in (
-            *("two optimizers", "clears after the forward pass", "resume goes back"),
+            *("scores one token a row", "two optimizers", "clears after the forward pass", "resume goes back"),
             *("with replacement", "with replacement from a subset", "epochs over a subset"),
         )
     },

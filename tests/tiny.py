@@ -1,14 +1,18 @@
 """Tiny real models and Trainers, healthy or with a planted fault."""
 
+import json
+import re
+import socket
+
 import tokenizers
 import torch
 import torch.nn.functional as F
 import transformers as tf
+from support import ROOT, python
 
 import synthetic_zipf as sz
 from synthetic_zipf.training import TorchDataset
 
-ARCHITECTURES = ("llama", "neox")
 SOURCE = sz.Markov(vocab_size=64, coupling=0.9, seq_len=32, min_seq_len=16, num_eval_samples=101)
 PACKED = SOURCE.replace(min_seq_len=8, packed=True)
 
@@ -20,9 +24,10 @@ def model(architecture="llama", seed=0, **config):
     if architecture == "gpt2":
         return tf.GPT2LMHeadModel(tf.GPT2Config(**{**shared, "n_embd": 32, "n_layer": 1, "n_head": 2, **config}))
     if architecture == "mixtral":
-        sizes |= {"num_key_value_heads": 2, "num_local_experts": 4, "output_router_logits": True}
-    kind = {"llama": tf.LlamaConfig, "neox": tf.GPTNeoXConfig, "mixtral": tf.MixtralConfig}[architecture]
-    return tf.AutoModelForCausalLM.from_config(kind(**{**shared, **sizes, **config}))
+        sizes |= {"num_local_experts": 4, "output_router_logits": True}
+    sizes.setdefault("num_key_value_heads", 2)
+    kind = {"neox": "gpt_neox"}.get(architecture, architecture)
+    return tf.AutoModelForCausalLM.from_config(tf.AutoConfig.for_model(kind, **{**shared, **sizes, **config}))
 
 
 def trainer(folder, net, source=SOURCE, *, steps=200, kind=tf.Trainer, args=(), **options):
@@ -79,30 +84,45 @@ def unshifted_loss(outputs, labels, num_items_in_batch=None):
     return F.cross_entropy(outputs.logits.transpose(1, 2), labels)
 
 
-class DoublingTrainer(tf.Trainer):
-    def compute_loss(self, *args, **kwargs):
-        return 2 * super().compute_loss(*args, **kwargs)
-
-
-def faulty(code, folder, architecture, seed, steps=200):
-    """An untrained Trainer with the fault `code`, and its source."""
-    source = (PACKED if code == "documents-leak" else SOURCE).replace(seed=seed)
-    net = model(architecture, seed)
-    options = {
-        "labels-not-shifted": {"compute_loss_func": unshifted_loss},
-        "labels-shifted-twice": {"data_collator": collator(lambda batch: {"labels": shifted(batch["labels"])})},
-        "padding-scored": {"data_collator": collator(lambda batch: {"labels": batch["input_ids"]})},
-        "documents-leak": {"data_collator": collator(lambda b: {"attention_mask": torch.ones_like(b["input_ids"])})},
-        "loss-misreported": {"kind": DoublingTrainer},
-    }.get(code, {})
-    if code == "sees-future":
-        see_the_future(net)
-    if code == "non-finite":
-        net.get_output_embeddings().weight.data[3, 0] = float("nan")
-    return trainer(folder, net, source, steps=steps, args={"seed": seed}, **options), source
-
-
 def tokenizer():
     vocabulary = {"<pad>": 0} | {f"t{i}": i for i in range(1, 64)}
     backend = tokenizers.Tokenizer(tokenizers.models.WordLevel(vocabulary))
-    return tf.PreTrainedTokenizerFast(tokenizer_object=backend, pad_token="<pad>")
+    return tf.PreTrainedTokenizerFast(tokenizer_object=backend, pad_token="<pad>", eos_token="<pad>")
+
+
+def documents(source):
+    rows = source.rows("train", range(source.num_samples))
+    return [ids[mask == 1].tolist() for ids, mask in zip(rows["input_ids"], rows["attention_mask"], strict=True)]
+
+
+def codes(report):
+    return [finding.code for finding in report.findings]
+
+
+def torchrun(worker, folder):
+    """What each of two processes wrote down."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    launch = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
+    python(*launch, ROOT / "tests" / worker, folder)
+    return [json.loads((folder / f"{rank}.json").read_text()) for rank in range(2)]
+
+
+LAYOUTS = {"full": {}, "padded": {"min_seq_len": 16}, "packed": {"min_seq_len": 16, "packed": True}}
+
+
+def gap_closed_on_recall(architecture, layout, seed, without=None, steps=300):
+    """Of a one-layer model on `Recall.tiny()`, as the docs train it."""
+    source = sz.Recall.tiny(seed=seed, **LAYOUTS[layout])
+    net = model(architecture, seed, vocab_size=32)
+    for name, tensor in [*net.named_parameters(), *net.named_buffers()]:
+        if re.search(
+            {"positions": "inv_freq|wpe", "attention": r"o_proj|attn.c_proj|attention.dense"}.get(without, "^$"), name
+        ):
+            tensor.requires_grad_(False).zero_()
+    optimizer = torch.optim.AdamW(net.parameters(), lr=0.01)
+    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, steps)
+    for step in range(steps):
+        net(**TorchDataset(source)[32 * step : 32 * step + 32], use_cache=False).loss.backward()
+        optimizer.step(), schedule.step(), optimizer.zero_grad()
+    return sz.training.check(net, source).gap_closed

@@ -92,6 +92,11 @@ class Call:
         known = {self.ids_name, self.positions, *self.labels, *self.masks}
         return all(name in known or tensor.ndim == 0 for name, tensor in self.tensors.items())
 
+    def likely_targets(self) -> list[Ids]:
+        """What a loss might score each position on, rightly or not."""
+        near = [ahead(self.ids, distance) for distance in (1, 0, 2, -1)]
+        return near + [ahead(self.per_token[name], distance) for name in self.labels for distance in (0, 1)]
+
     def map(self, change: Callable[[str, Tensor], Any]) -> "Call":
         positional, keywords = (_mapped(part, change, "") for part in (self.positional, self.keywords))
         return replace(self, positional=positional, keywords=keywords)
@@ -163,6 +168,13 @@ def logits_in(output: Any, shape: tuple[int, ...], vocab_size: int) -> Tensor | 
         if scores is not None and scores.is_floating_point() and scores.shape[-1] >= vocab_size:
             return tensors[name]
     return None
+
+
+def head_beside(model: nn.Module, name: str, vocab_size: int) -> nn.Linear | None:
+    """The output layer, if the submodule `name` is only the model's body, and gives hidden states for that layer."""
+    siblings = model.get_submodule(name.rpartition(".")[0]).children() if name else ()
+    heads = [layer for layer in siblings if isinstance(layer, nn.Linear) and layer.out_features >= vocab_size]
+    return heads[-1] if heads else None
 
 
 def by_position(tensor: Tensor, shape: tuple[int, ...]) -> Tensor | None:

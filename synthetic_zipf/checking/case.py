@@ -15,6 +15,7 @@ from synthetic_zipf.checking.record import Batch, Record
 from synthetic_zipf.checking.replay import MODEL_ERRORS, Replayer, not_causal
 from synthetic_zipf.checking.report import MAX_EXCESS_NATS
 from synthetic_zipf.checking.scoring import Mould, Score, document_losses, layout_of, plain_call, unigram_nats
+from synthetic_zipf.sources.boundaries import Mask
 from synthetic_zipf.sources.language import LanguageSource
 
 _SCORED_TOKENS, _SCORED_LOGITS, _SCORED_BATCHES = 1 << 14, 1 << 28, 384
@@ -33,11 +34,11 @@ class Loss:
     reading: Reading
     layout: Layout
 
-    def matches(self, distance: int) -> tuple[np.ndarray, np.ndarray]:
-        """For each row, how many targets are the token `distance` places ahead, and how many could be."""
-        tokens = ahead(self.layout.ids, distance)
-        comparable = self.reading.scored & self.layout.real & (ahead(self.layout.real, distance) == 1)
-        return (comparable & (self.reading.targets == tokens)).sum(axis=1), comparable.sum(axis=1)
+    def matches(self, distance: int) -> tuple[Mask, Mask]:
+        """Where the target is the token `distance` places ahead, and where both that token and the next are known."""
+        real = self.layout.real
+        known = self.reading.scored & real & (ahead(real, distance) == 1) & (ahead(real, 1) == 1)
+        return known & (self.reading.targets == ahead(self.layout.ids, distance)), known
 
 
 class Case:
@@ -47,6 +48,7 @@ class Case:
         self._trained = trained
         self._losses: dict[int, Loss | None] = {}
         self._refuse_other_tasks()
+        replayer.drop_autocast(self.calls[0][0])
 
     def layout(self, call: Call) -> Layout:
         """A call may hide the documents of a packed source, so its rows are looked up, unless EOS parts them."""
@@ -99,14 +101,15 @@ class Case:
 
     @property
     def has_run_long(self) -> bool:
-        return max((step for step, _ in self.history), default=self.record.step_count) >= _LONG_RUN_STEPS
+        return max([self.record.step_count, *(step for step, _ in self.history)]) >= _LONG_RUN_STEPS
 
     @cached_property
     def history(self) -> list[tuple[int, float]]:
         """The training loss by step, as far as it is known."""
         if self.record.history or self.record.epoch_rows is not None:
             return self.record.history
-        known = [(s.number, b.loss_nats) for s in self.record.steps for b in s.batches if b.loss_nats is not None]
+        readings = [(step.number, batch.reading) for step in self.record.steps for batch in step.batches]
+        known = [(number, reading.loss_nats) for number, reading in readings if reading and reading.loss_nats]
         return [(step, float(np.mean([x for _, x in same]))) for step, same in groupby(known, lambda pair: pair[0])]
 
     def loss_of(self, batch: Batch, *, training: bool = True) -> Loss | None:

@@ -6,15 +6,15 @@ back through the layers between.
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.autograd.graph import get_gradient_edge
 
-from synthetic_zipf.checking.calls import Ids, by_position
+from synthetic_zipf.checking.calls import Call, Ids, by_position
 from synthetic_zipf.sampling.draws import Floats
 from synthetic_zipf.sources.boundaries import Mask
 
@@ -40,6 +40,8 @@ class Reading:
     """How far off `total` may be, relatively; infinite where the loss is more than a cross-entropy of the logits."""
     rounding: float
     is_cross_entropy: bool
+    loss_nats: float | None = None
+    """The mean loss on the targets, where the logits were seen."""
 
     @property
     def tokens(self) -> int:
@@ -83,12 +85,28 @@ def read_logits(logits: Tensor, gradient: Tensor, shape: tuple[int, ...]) -> Rea
     spread = torch.linspace(0, size - 1, min(size, _COLUMNS), device=z.device).long()
     columns = torch.cat([candidates, spread.expand(*shape, -1)], -1)
     normalisers = torch.stack([row.float().logsumexp(-1, keepdim=True) for row in z])
-    chances = np.exp(floats(z.gather(-1, columns)) - floats(normalisers))
+    log_chances = floats(z.gather(-1, columns)) - floats(normalisers)
+    chances = np.exp(log_chances)
     ids = columns.cpu().numpy()
     targets = [(ids[..., i], (ids == ids[..., i, None]) * 1.0) for i in range(2)]
     reached = ((g.amax(-1) != 0) | (g.amin(-1) != 0)).cpu().numpy()
     uniform = np.full(chances.shape, 1 / size)
-    return fit(reached, floats(g.gather(-1, columns)), chances, uniform, targets, rounding, is_whole)
+    reading = fit(reached, floats(g.gather(-1, columns)), chances, uniform, targets, rounding, is_whole)
+    losses = -np.where(reading.targets == ids[..., 0], log_chances[..., 0], log_chances[..., 1])[reading.scored]
+    return replace(reading, loss_nats=float(losses.mean()) if losses.size else None)
+
+
+def read_hidden(states: Tensor, gradient: Tensor, head: nn.Linear, call: Call) -> Reading | None:
+    """From the gradient at the states that go into the output layer, for a loss that applies that layer itself."""
+    h, g = (by_position(tensor.detach(), call.ids.shape) for tensor in (states, gradient.reshape(states.shape)))
+    if h is None or g is None or h.shape[-1] != head.in_features or hasattr(head.weight, "to_local"):
+        return None
+    weight, bias = head.weight.detach().float(), 0 if head.bias is None else head.bias.detach().float()
+    softmax = floats(torch.stack([(row.float() @ weight.T + bias).softmax(-1) @ weight for row in h]))
+    uniform = np.broadcast_to(floats(weight.mean(0)), softmax.shape)
+    targets = [(ids, floats(weight[torch.from_numpy(ids.clip(0))])) for ids in call.likely_targets()]
+    seen = floats(g)
+    return fit(abs(seen).max(axis=-1) != 0, seen, softmax, uniform, targets, torch.finfo(g.dtype).eps, is_whole=True)
 
 
 def fit(

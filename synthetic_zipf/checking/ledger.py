@@ -1,6 +1,7 @@
 """Which documents a run trained on, and when, in a fixed amount of memory."""
 
 import math
+from collections import deque
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
@@ -13,12 +14,14 @@ from torch import Tensor
 from synthetic_zipf.checking.calls import POSITION_NAMES, Call
 from synthetic_zipf.checking.layout import Layout
 from synthetic_zipf.checking.recognition import OPENING, Openings, hashes, surprise_nats
+from synthetic_zipf.sampling.draws import Floats
 from synthetic_zipf.sources.language import LanguageSource
 
 MAX_DOCUMENTS = 1 << 18
 ENTRY = np.dtype([("key", np.uint64), ("step", np.int32)])
 
 _WAITING_TOKENS = 1 << 15
+_MAX_NOTES = 1 << 10
 
 
 @dataclass(frozen=True)
@@ -32,10 +35,12 @@ class Sightings:
     tokens: int
     resumes: tuple[int, ...]
     """The steps at which an optimizer was new or had just been loaded."""
+    after_short: tuple[int, ...]
+    """The steps that follow a smaller batch, such as an epoch's last."""
     evaluation_rows: dict[tuple[str, int], float]
     """By split and number, with how unlikely each row's opening is, in nats."""
-    known_rows: int
-    """How many evaluation rows were looked for."""
+    known_nats: Floats
+    """The same figure for every evaluation row that was looked for."""
 
 
 class Ledger:
@@ -48,6 +53,8 @@ class Ledger:
         self._size = self._documents = self._tokens = self._waiting_tokens = 0
         self._evaluation_rows: dict[tuple[str, int], float] = {}
         self._resumes: list[int] = []
+        self._after_short: deque[int] = deque(maxlen=_MAX_NOTES)
+        self._last_rows = math.inf
 
     @property
     def is_full(self) -> bool:
@@ -63,6 +70,9 @@ class Ledger:
         return torch.stack([torch.full_like(ids, -1) if part is None else part.to(ids) for part in parts])
 
     def add(self, batch: Tensor, step: int) -> None:
+        if batch.shape[1] > self._last_rows:
+            self._after_short.append(step)
+        self._last_rows = batch.shape[1]
         self._waiting.append((batch, step))
         self._waiting_tokens += batch[0].numel()
         if self._waiting_tokens >= _WAITING_TOKENS:
@@ -76,14 +86,15 @@ class Ledger:
         self._documents = self._documents * len(kept) // max(self._size, 1)
         self._size = len(kept)
         self._entries[: self._size] = kept
-        if not self.is_full:
+        if len(self._resumes) < _MAX_NOTES:
             self._resumes.append(step)
 
     def sightings(self) -> Sightings:
         self._read_waiting()
         entries = self._entries[: self._size].copy()
-        known = sum(int((openings.nats > 0).sum()) for openings in self._evaluation.values())
-        return Sightings(entries, self._documents, self._tokens, (*self._resumes,), dict(self._evaluation_rows), known)
+        known = np.concatenate([[], *(openings.nats for openings in self._evaluation.values())])
+        steps = tuple(self._resumes), tuple(self._after_short)
+        return Sightings(entries, self._documents, self._tokens, *steps, dict(self._evaluation_rows), known)
 
     @cached_property
     def _evaluation(self) -> dict[str, Openings]:

@@ -14,9 +14,9 @@ from synthetic_zipf.sources.language import LanguageSource
 OPENING = 64
 """A row is known by at most this many of its first tokens."""
 
-_LENGTHS = np.array([4, 8, 12, 16, 22, 30, 46, OPENING])
+_LENGTHS = np.array([4, 8, 11, 15, 19, 23, 27, 31, 47, 63])
 _MAX_TOKENS = 1 << 22
-_ENOUGH_NATS, _LEAST_NATS = 50, 25
+_ENOUGH_NATS, _LEAST_NATS = 50, 20
 _BASE = 0x9E3779B97F4A7C15
 _FILTER_BITS = 20
 

@@ -22,8 +22,6 @@ class Batch:
     """From the gradient at the logits, where the call returned them and the loss used them."""
     gradients: dict[str, Tensor] = field(default_factory=dict)
     """At the call's other results, such as a loss that the model computed."""
-    loss_nats: float | None = None
-    """The next-token loss of the logits."""
 
 
 @dataclass
@@ -77,10 +75,13 @@ class Record:
     changed: set[str] = field(default_factory=set)
     sightings: list[Sightings] = field(default_factory=list)
     """One for each process."""
-    why_no_steps: str = "no gradient reached the model while it was watched"
+    why_no_steps: str = (
+        "no call of the model on token ids got a gradient; watch the very module that the loop calls, compiled or not"
+    )
 
     # Only a Trainer gives these.
     epoch_rows: int | None = None
+    unseen_processes: int = 0
     logged_share: float | None = None
     """The loss that is logged, over the loss that is differentiated."""
     evaluation: Batch | None = None

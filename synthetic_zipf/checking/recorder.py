@@ -2,21 +2,20 @@
 
 import inspect
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, ref
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
-from synthetic_zipf.checking.calls import Call, by_position, logits_in, positional_names, tensors_in, unwrapped
-from synthetic_zipf.checking.gradients import floats, on_gradient, read_logits
+from synthetic_zipf.checking.calls import Call, head_beside, logits_in, positional_names, tensors_in, unwrapped
+from synthetic_zipf.checking.gradients import floats, on_gradient, read_hidden, read_logits
 from synthetic_zipf.checking.ledger import MAX_DOCUMENTS, Ledger
 from synthetic_zipf.checking.record import Backward, Batch, Record, Step
 from synthetic_zipf.sampling.draws import Floats
@@ -32,14 +31,20 @@ _recorders: list["Recorder"] = []
 # The hooks on modules are plain functions, so that a watched model can still be copied and pickled.
 def _before_call(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     for recorder in _recorders:
-        if recorder.caller is None:
+        if recorder.caller is None and torch.is_grad_enabled() and not _forbids_graph_breaks():
             recorder.begin_call(module, args, kwargs)
 
 
 def _after_call(module: nn.Module, args: tuple[Any, ...], output: Any) -> None:
     for recorder in _recorders:
-        if recorder.caller is module:
+        if recorder.caller is module and not _forbids_graph_breaks():
             recorder.end_call(output)
+
+
+def _forbids_graph_breaks() -> bool:
+    """Whether we are being traced with fullgraph=True, where only a hook on the compiled wrapper can listen."""
+    tracer = getattr(torch._dynamo.symbolic_convert.tls, "current_tx", None)
+    return bool(getattr(tracer, "one_graph", False))
 
 
 @contextmanager
@@ -77,15 +82,18 @@ class Recorder:
         """Whether a gradient has arrived since an optimizer last stepped."""
         self._last_rows: Tensor | None = None
         self._states: WeakKeyDictionary[Optimizer, Any] = WeakKeyDictionary()
-        self._stepped: set[int] = set()
+        self._left: dict[str, tuple[ref[Tensor], int]] = {}
+        """The gradients that the last step used, and their versions."""
         self._held: set[str] = set()
         self._versions = 0
-        self._note_weights()
-        self._initial = {name: _mark(tensor) for name, tensor in self._weights.items()}
+        self._weights: dict[str, Tensor] = {}
+        self._initial: dict[str, Tensor] = {}
+        self._last_mark = 0.0
         self._marks: Tensor | None = None
         self.caller: nn.Module | None = None
         # Compiled code calls these as they are, between its graphs.
         self.begin_call, self.end_call = map(torch.compiler.disable, (self._begin_call, self._end_call))
+        torch.compiler.assume_constant_result(_forbids_graph_breaks)
 
     def start(self) -> None:
         if self in _recorders:
@@ -123,12 +131,13 @@ class Recorder:
         return Record(steps, self._count, set(self._held), changed, [self._ledger.sightings()])
 
     def _begin_call(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if module not in self._names or not torch.is_grad_enabled():
+        if module not in self._names:
             return
-        name, parameters = self._names[module]
-        call = Call.of(name, parameters, args, kwargs)
+        call = Call.of(*self._names[module], args, kwargs)
         if call.ids_name is None:
             return
+        if not self._states:
+            self._note_step_by_hand()
         self.caller = module
         self._forward = _Forward(Ledger.copy_of(call), None)
         if self._step:
@@ -138,23 +147,24 @@ class Recorder:
 
     def _end_call(self, output: Any) -> None:
         forward, self.caller = self._forward, None
-        logits = logits_in(output, forward.call.ids.shape, self._vocab_size) if forward.call else None
-        for name, tensor in tensors_in(output).items():
-            if tensor.grad_fn is None:
-                continue
-            if tensor is logits:
-                on_gradient(tensor, partial(self._at_logits, forward, [tensor.detach()]))
+        results = {name: tensor for name, tensor in tensors_in(output).items() if tensor.grad_fn is not None}
+        head, read = None, None
+        if call := forward.call:
+            head = None if "logits" in results else head_beside(self._model, call.module, self._vocab_size)
+            read = next(iter(results.values()), None) if head else logits_in(output, call.ids.shape, self._vocab_size)
+        for name, tensor in results.items():
+            if tensor is read:
+                on_gradient(tensor, partial(self._read, forward, [tensor.detach()], head))
             else:
                 tensor.register_hook(partial(self._at_result, forward, name))
 
-    def _at_logits(self, forward: _Forward, held: list[Tensor], gradient: Tensor) -> None:
+    def _read(self, forward: _Forward, held: list[Tensor], head: nn.Linear | None, gradient: Tensor) -> None:
         if (batch := self._arrive(forward)) and held:
-            logits, ids = held.pop(), batch.call.ids  # Let go of them: a loop may keep its loss, and so this hook.
-            batch.reading = read_logits(logits, gradient, ids.shape)
-            scored = torch.from_numpy(batch.reading.scored)
-            rows = zip(by_position(logits, ids.shape), torch.from_numpy(batch.reading.targets), scored, strict=True)  # type: ignore[arg-type]
-            total = sum(F.cross_entropy(z[m].float(), y[m].to(z.device), reduction="sum").item() for z, y, m in rows)
-            batch.loss_nats = total / max(batch.reading.tokens, 1)
+            result = held.pop()  # Let go of it: a loop may keep its loss, and so this hook.
+            if head:
+                batch.reading = read_hidden(result, gradient, head, batch.call)
+            else:
+                batch.reading = read_logits(result, gradient, batch.call.ids.shape)
 
     def _at_result(self, forward: _Forward, name: str, gradient: Tensor | None) -> None:
         if gradient is not None and (batch := self._arrive(forward)) and gradient.numel() <= batch.call.ids.size:
@@ -180,10 +190,9 @@ class Recorder:
         if not step.passes:
             step.names = list(self._weights)
             step.stale = [
-                name
-                for (name, tensor), norm in zip(self._weights.items(), norms, strict=True)
-                if id(tensor) in self._stepped and norm > 0
+                name for name, norm in zip(step.names, norms, strict=True) if norm > 0 and self._is_left(name)
             ]
+            self._initial = {n: self._initial[n] if n in self._initial else _mark(t) for n, t in self._weights.items()}
         backward = self._backward = Backward(norms, norms)
         step.passes.append(backward)
 
@@ -208,9 +217,27 @@ class Recorder:
         if self._is_due:
             self._note_applied()
             self._next_step()
-        if self._step or self._count <= _FIRST_STEPS:
-            self._stepped |= {id(tensor) for group in optimizer.param_groups for tensor in group["params"]}
-            self._held |= {name for name, tensor in self._weights.items() if id(tensor) in self._stepped}
+        if self._step:
+            stepped = {id(tensor) for group in optimizer.param_groups for tensor in group["params"]}
+            names = {name for name, tensor in self._weights.items() if id(tensor) in stepped}
+            self._held |= names
+            self._note_used(names)
+
+    def _note_step_by_hand(self) -> None:
+        """In a loop without an optimizer, a step is a change in the weights."""
+        last, self._last_mark = self._last_mark, _mark(self._largest).item()
+        if self._is_due and last != self._last_mark:
+            self._next_step()
+            self._note_used(self._weights)
+
+    def _note_used(self, names: Iterable[str]) -> None:
+        self._left |= {name: (ref(g), g._version) for name in names if (g := self._weights[name].grad) is not None}
+
+    def _is_left(self, name: str) -> bool:
+        """Whether a gradient is still the last step's. A tensor outside the call may have this step's by now."""
+        old, version = self._left.get(name, (None, 0))
+        gradient = self._weights[name].grad
+        return old is not None and gradient is not None and old() is gradient and gradient._version == version
 
     def _note_applied(self) -> None:
         step = self._step
@@ -223,7 +250,7 @@ class Recorder:
         if self._step:
             (self._first if self._count < _FIRST_STEPS else self._later).append(self._step)
         self._count += 1
-        self._is_due, self._stepped = False, set()
+        self._is_due, self._left = False, {}
         is_kept = self._count < _FIRST_STEPS or self._count % (1 << self._count.bit_length() - 2) == 0
         self._step = Step(self._count) if is_kept else None  # Steps 0, 1, 2, 3, 4, 6, 8, 12, 16, 24 ...
         if is_kept:
@@ -234,7 +261,7 @@ class Recorder:
         is_new = self._states.get(optimizer) is not optimizer.state
         self._states[optimizer] = optimizer.state
         if self._count < MAX_DOCUMENTS:
-            mark = _mark(self._largest, _SAMPLE)
+            mark = _mark(self._largest)
             if self._marks is None:
                 self._marks = mark.new_empty(MAX_DOCUMENTS)
             self._marks[self._count] = mark
@@ -243,7 +270,8 @@ class Recorder:
 
     def _note_weights(self) -> None:
         """Again and again, since a loop may shard, wrap or freeze the model after the watch has begun."""
-        self._weights = {name: tensor for name, tensor in self._model.named_parameters() if tensor.requires_grad}
+        old, self._weights = self._weights, {n: t for n, t in self._model.named_parameters() if t.requires_grad}
+        self._initial = {name: mark for name, mark in self._initial.items() if self._weights.get(name) is old[name]}
         self._largest = max(self._weights.values(), key=Tensor.numel, default=torch.zeros(1))
 
     def _norms(self) -> Floats:
@@ -279,12 +307,13 @@ def local_part(tensor: Any) -> Tensor:
     return local.coalesce().values() if local.is_sparse else local
 
 
-def _mark(tensor: Tensor, sample: int | None = None) -> Tensor:
-    """A number that changes when the weights do."""
+def _mark(tensor: Tensor) -> Tensor:
+    """A hash of a sample of the weights, which is the same on every device."""
     values = local_part(tensor).reshape(-1)
     if values.is_meta:
-        return torch.zeros(())
-    return values[:: len(values) // sample + 1 if sample else 1].sum(dtype=torch.float32).nan_to_num()
+        return torch.zeros((), dtype=torch.int64)
+    bits = values[:: len(values) // _SAMPLE | 1].float().contiguous().view(torch.int32)
+    return (bits * torch.arange(1, len(bits) + 1, device=bits.device)).sum()
 
 
 def _loss_scale() -> float:

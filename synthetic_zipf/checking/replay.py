@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -16,8 +16,8 @@ from torch.overrides import TorchFunctionMode
 from synthetic_zipf.checking.calls import (
     LABEL_NAMES,
     Call,
-    ahead,
     by_position,
+    head_beside,
     logits_in,
     parameters_of,
     positional_names,
@@ -34,11 +34,19 @@ MODEL_ERRORS = (AssertionError, AttributeError, IndexError, KeyError, RuntimeErr
 """What a model raises when it does not take a call."""
 
 
-class _WithoutDropout(TorchFunctionMode):
-    """Dropout inside an expert draws as many numbers as it has tokens, so a seed alone would not repeat it."""
+class _Quiet(TorchFunctionMode):
+    """Takes the noise out of a pass, wherever the model turns it on.
+
+    Dropout inside an expert draws as many numbers as it has tokens, so a seed alone would not repeat it.
+    """
+
+    def __init__(self, device: str, *, dropout: bool, autocast: bool) -> None:
+        self._device, self._dropout, self._autocast = device, dropout, autocast
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return args[0] if func is F.dropout else func(*args, **(kwargs or {}))
+        if not self._autocast:
+            torch.set_autocast_enabled(self._device, False)
+        return args[0] if func is F.dropout and not self._dropout else func(*args, **(kwargs or {}))
 
 
 class Replayer:
@@ -49,6 +57,7 @@ class Replayer:
         self.device = device_of(self.model)
         self.vocab_size = int(source.vocabulary.ids[-1]) + 1
         self._modules = dict(self.model.named_modules())
+        self._needs_autocast = True
 
     def __enter__(self) -> "Replayer":
         self._scope = ExitStack()
@@ -59,6 +68,14 @@ class Replayer:
 
     def __exit__(self, *exception: object) -> None:
         self._scope.close()
+
+    def drop_autocast(self, call: Call) -> None:
+        """From now on, if the model can do without: a small leak is lost in the rounding of half precision."""
+        self._needs_autocast = False
+        try:
+            self.logits(call)
+        except MODEL_ERRORS:
+            self._needs_autocast = True
 
     def module(self, call: Call) -> nn.Module:
         return unwrapped(self._modules[call.module])
@@ -75,7 +92,7 @@ class Replayer:
     def output(self, call: Call, *, dropout: bool = False) -> Any:
         """Calls the model, inside `mode`."""
         call = call.map(lambda _, tensor: tensor.clone())
-        with nullcontext() if dropout else _WithoutDropout():
+        with _Quiet(self.device.type, dropout=dropout, autocast=self._needs_autocast):
             return self.module(call)(*call.positional.values(), **call.keywords)
 
     def logits(self, call: Call, **mode: Any) -> Tensor:
@@ -107,7 +124,7 @@ class Replayer:
         if any(hasattr(getattr(module, "config", None), "use_cache") for module in self._modules.values()):
             keywords["use_cache"] = False  # With a cache, transformers attends across packed documents.
         args = () if "input_ids" in parameters else (keywords.pop("input_ids"),)
-        return self.giving_logits(Call.of("", positional_names(self.model), args, keywords))
+        return Call.of("", positional_names(self.model), args, keywords)
 
     def giving_logits(self, call: Call) -> Call:
         """The call, or the nearest to it that returns logits in both modes: a fused loss makes none."""
@@ -127,16 +144,15 @@ class Replayer:
             f"({errors[0]}): see that it fits the source's vocab_size and seq_len."
         ) from errors[0]
 
-    def _attempts(self, call: Call) -> Iterator[Call]:
-        yield call
+    def _attempts(self, call: Call) -> list[Call]:
         bare = call.map(lambda name, tensor: None if name in (*call.labels, *LABEL_NAMES) else tensor)
         keywords = {k: v for k, v in bare.keywords.items() if v is not None and (k == "use_cache" or v is not True)}
-        keywords.pop("logits_to_keep", None)
-        yield replace(bare, keywords=keywords)
-        yield replace(bare, module="", keywords=keywords)
+        bare = replace(bare, keywords={k: v for k, v in keywords.items() if k != "logits_to_keep"})
         # Some models fail without labels, or give only the last logits.
-        ids = call.tensors[str(call.ids_name)]
-        yield replace(call, keywords=call.keywords | {n: ids for n in LABEL_NAMES if n in parameters_of(self.model)})
+        labels = {name: call.tensors[str(call.ids_name)] for name in LABEL_NAMES if name in parameters_of(self.model)}
+        whole = [replace(bare, module=""), replace(call, module="", keywords=call.keywords | labels)]
+        is_body = head_beside(self.model, call.module, self.vocab_size) is not None
+        return [*whole, call] if is_body else [call, bare, *whole]
 
     @contextmanager
     def tapping(self, tap: Callable[[str, nn.Module, tuple[Any, ...], Any], Any]) -> Iterator[None]:
@@ -178,8 +194,6 @@ class Replayer:
     def _read_below(self, call: Call, name: str, gradient: Tensor, training: bool) -> Reading | None:
         """From the gradient at the module `name`, beside those that each likely target would have caused there."""
         shape, showing = call.ids.shape, self.giving_logits(call)
-        columns = [(call.ids, distance) for distance in (1, 0, 2, -1)]
-        columns += [(call.per_token[labels], distance) for labels in call.labels for distance in (0, 1)]
         with self.mode(call, training=training, grad=True), self._last_states(shape) as states:
             logits = self.logits_of(self.output(showing), showing)
             if name not in states:
@@ -193,7 +207,7 @@ class Replayer:
                 index = torch.as_tensor(ids, device=logits.device).clamp(0, logits.shape[-1] - 1)
                 return torch.zeros_like(logits).scatter(-1, index[..., None], 1)
 
-            candidates = [(ids := ahead(*column), passed_back(one_hot(ids))) for column in columns]
+            candidates = [(ids, passed_back(one_hot(ids))) for ids in call.likely_targets()]
             softmax = passed_back(logits.detach().float().softmax(-1))
             uniform = passed_back(torch.full_like(logits, 1 / logits.shape[-1]))
         seen = floats(by_position(gradient, shape))  # type: ignore[arg-type]

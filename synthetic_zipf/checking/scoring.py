@@ -12,7 +12,7 @@ from torch import Tensor
 from synthetic_zipf.checking.calls import LABEL_NAMES, Call, Ids, ahead
 from synthetic_zipf.checking.gradients import floats
 from synthetic_zipf.checking.layout import Layout
-from synthetic_zipf.checking.replay import Replayer
+from synthetic_zipf.checking.replay import MODEL_ERRORS, Replayer
 from synthetic_zipf.foundations.refusals import brief
 from synthetic_zipf.sampling.draws import Floats
 from synthetic_zipf.sampling.information import NATS_PER_BIT
@@ -125,7 +125,8 @@ def plain_call(replayer: Replayer, source: LanguageSource) -> Call:
     count = min(_BATCH_TOKENS, _BATCH_LOGITS // source.vocab_size) // source.seq_len
     numbers = np.arange(np.clip(count, 2, _BATCH_ROWS)) % source.num_samples
     names = source.columns().keys() & {"input_ids", "attention_mask", "position_ids"}
-    return replayer.plain_call(source.arrays("train", numbers, dict.fromkeys(sorted(names), "int64")))
+    rows = source.arrays("train", numbers, dict.fromkeys(sorted(names), "int64"))
+    return replayer.giving_logits(replayer.plain_call(rows))
 
 
 def layout_of(source: LanguageSource, rows: Rows) -> Layout:
@@ -174,7 +175,11 @@ def row_totals(replayer: Replayer, source: LanguageSource, batch: Mapping[str, A
                 scored = has_label
             scored &= has_label
     losses = np.roll(true_losses(source, layout), -1, axis=1)
-    logits = replayer.logits(replayer.plain_call(batch))
+    call = replayer.plain_call(batch)
+    try:
+        logits = replayer.logits(call)
+    except MODEL_ERRORS:
+        logits = replayer.logits(replayer.giving_logits(call))
     losses[..., 1] = token_losses(logits, np.where(scored, ahead(layout.ids, 1), -100))
     totals: Floats = np.where(scored[..., None], losses, 0).sum(axis=1)
     return totals

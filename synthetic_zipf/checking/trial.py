@@ -19,7 +19,7 @@ from synthetic_zipf.checking.recorder import Recorder
 from synthetic_zipf.sources.language import LanguageSource
 
 _STEPS = 3
-_READ_BATCHES, _READ_TOKENS = 1 << 9, 1 << 18
+_READ_BATCHES, _READ_TOKENS = 1 << 11, 1 << 19
 
 _QUIET: dict[str, Any] = {
     "max_steps": _STEPS,
@@ -94,6 +94,7 @@ def record_trainer(trainer: Any, source: LanguageSource, dataset: Any) -> Record
         epoch_rows=len(dataset) if hasattr(dataset, "__len__") else 0,
         logged_share=logged / accelerator.differentiated if accelerator.differentiated else 1.0 + 0 * logged,
         evaluation=next((batch for step in evaluation.record().steps for batch in step.batches), None),
+        unseen_processes=trainer.accelerator.num_processes - 1,
         history=history,
         collator=getattr(trainer.data_collator, "__name__", type(trainer.data_collator).__name__),
     )

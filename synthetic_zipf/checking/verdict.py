@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from statistics import fmean
 
 from synthetic_zipf.checking.case import Case, Skip
 from synthetic_zipf.checking.probes import PROBES
@@ -32,30 +33,29 @@ def judge(replayer: Replayer, source: LanguageSource, record: Record, trained: b
 
 
 def _advice(case: Case, report: Report, trained: bool | None) -> str:
+    scope = "" if case.record.steps else "No training step was seen, so only the model was judged. "
     if report.verdict == "broken":
         return ""
+    if report.verdict == "ok" and case.source.is_first_order:
+        return f"{scope}This source is first-order: only Recall.tiny() shows that attention and positions work."
     if report.verdict == "ok":
-        if case.source.is_first_order:
-            return "This source is first-order: only Recall.tiny() shows that attention and positions are put to use."
-        return "A pass shows none of these faults at this size; it says nothing of real text."
+        return f"{scope}A pass shows none of these faults at this size; it says nothing of real text."
     if report.loss_nats > math.log(case.source.vocab_size) - 0.01:
         return (
-            "No fault was found, but the model is no better than a uniform guess. If it has been trained, look at the "
-            "learning rate, the initialisation and whether the optimizer steps."
+            f"{scope}No fault was found, but the model is no better than a uniform guess. If it has been trained, "
+            "look at the learning rate, the initialisation and whether the optimizer steps."
         )
-    if _has_stalled(case, report) or (trained and not case.history):
-        return (
-            "No fault was found, but training has stalled short of the floor. Look at the learning rate and its "
-            "schedule, the model's width, and how far back it sees (loss_by_lag)."
-        )
-    return "No fault was found. " + ("Train for longer." if case.history else "Watch its training to learn more.")
+    if case.record.steps and (_is_still_falling(case, report) if case.has_run_long else not trained):
+        return "No fault was found. Train for longer."
+    return (
+        f"{scope}No fault was found, but nothing shows that the loss is still falling. If it has stalled, look at the "
+        "learning rate and its schedule, the model's width, and how far back it sees (loss_by_lag)."
+    )
 
 
-def _has_stalled(case: Case, report: Report) -> bool:
-    """Whether the later part of a long run gained next to nothing of what is left."""
-    if not (case.has_run_long and case.history):
-        return False
-    last = case.history[-1][0]
+def _is_still_falling(case: Case, report: Report) -> bool:
+    """Whether the later half of the run gained more than noise, and a fair share of what is left."""
+    last = max((step for step, _ in case.history), default=0)
     earlier = [loss for step, loss in case.history if last / 4 <= step <= last / 2]
     later = [loss for step, loss in case.history if step > last / 2]
-    return not earlier or sum(earlier) / len(earlier) - sum(later) / len(later) < max(0.1 * report.excess_nats, 0.02)
+    return bool(earlier and later) and fmean(earlier) - fmean(later) > max(0.1 * report.excess_nats, 0.15)

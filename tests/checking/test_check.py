@@ -6,67 +6,56 @@ import pytest
 import tiny
 import torch
 import torch.nn.functional as F
+import trainers
 import transformers as tf
-from tiny import ARCHITECTURES, PACKED, SOURCE
+from tiny import PACKED, SOURCE
 
 import synthetic_zipf as sz
+from synthetic_zipf.checking.probes import PROBES
 from synthetic_zipf.training import check
 
-SEEN_IN_THE_MODEL = ("sees-future", "labels-not-shifted", "labels-shifted-twice", "padding-scored", "non-finite")
+pytestmark = pytest.mark.slow
 
 
 def codes(*args, **kwargs):
-    return [finding.code for finding in check(*args, **kwargs).findings]
+    return tiny.codes(check(*args, **kwargs))
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
-@pytest.mark.parametrize("code", [*SEEN_IN_THE_MODEL, "documents-leak", "loss-misreported"])
-def test_each_planted_fault_is_named(code, architecture, tmp_path):
-    trainer, source = tiny.faulty(code, tmp_path, architecture, seed=101)
-    assert codes(trainer, source) == [code]
-    trainer.train()
-    report = check(trainer, source)
-    assert [(finding.code, finding.is_proof) for finding in report.findings] == [(code, True)]
-    with pytest.raises(AssertionError, match=rf"(?s)broken.*{code} \(proof\).*Cure"):
-        report.assert_ok()
-    if code in SEEN_IN_THE_MODEL:
-        assert codes(trainer.model, source, trained=True) == [code]
-        assert bool(codes(trainer.model, source, trained=False)) == (code in ("sees-future", "non-finite"))
+def test_every_code_is_planted():
+    assert set(trainers.FAULTS) == {probe.code for probe in PROBES}
 
 
-@pytest.mark.parametrize("seed", range(200, 220))
-def test_twenty_healthy_runs_are_ok(seed, tmp_path):
-    source = (PACKED if seed % 4 == 0 else SOURCE).replace(seed=seed)
-    trainer = tiny.trained(tmp_path, tiny.model(ARCHITECTURES[seed % 3 % 2], seed), source, args={"seed": seed})
-    report = check(trainer, source)
-    assert (report.verdict, report.assert_ok()) == ("ok", None)
+@pytest.mark.parametrize("code", trainers.FAULTS)
+def test_each_planted_fault_is_named(code, tmp_path):
+    for report in trainers.reports(tmp_path, **trainers.FAULTS[code]):
+        assert trainers.codes(report) == [code]
+        with pytest.raises(AssertionError, match=rf"(?s)broken.*{code} \(proof\).*Cure"):
+            report.assert_ok()
 
 
-HONEST = {
-    "tied": ("llama", {"tie_word_embeddings": True}, {}),
-    "wide, tied and barely learning": (
-        "llama",
-        {"tie_word_embeddings": True, "hidden_size": 256},
-        {"learning_rate": 1e-7, "max_steps": 5},
-    ),
-    "half-trained": ("llama", {}, {"max_steps": 15}),
-    "dropout": ("neox", {"hidden_dropout": 0.3, "attention_dropout": 0.3}, {}),
-    "bf16": ("llama", {}, {"bf16": True}),
-    "label smoothing": ("llama", {}, {"label_smoothing_factor": 0.2}),
-    "router loss": ("mixtral", {"router_aux_loss_coef": 0.1}, {}),
-    "router loss in bf16": ("mixtral", {}, {"bf16": True, "gradient_accumulation_steps": 2, "max_steps": 30}),
-    "gradient accumulation": ("neox", {}, {"gradient_accumulation_steps": 4, "per_device_train_batch_size": 4}),
-    "padded vocabulary": ("llama", {"vocab_size": 128}, {}),
-}
-
-
-@pytest.mark.parametrize("name", HONEST)
+@pytest.mark.parametrize("name", trainers.HONEST)
 def test_no_honest_run_is_broken(name, tmp_path):
-    architecture, config, args = HONEST[name]
-    trainer = tiny.trainer(tmp_path, tiny.model(architecture, 300, **config), steps=100, args=args)
-    assert check(trainer, SOURCE).verdict == "undertrained"
-    trainer.train()
-    assert codes(trainer, SOURCE) == []
+    assert [report.verdict for report in trainers.reports(tmp_path, **trainers.HONEST[name])] == ["undertrained"] * 3
+
+
+@pytest.mark.parametrize("source", [SOURCE, trainers.PADDED], ids=["markov", "recall"])
+@pytest.mark.parametrize("code", ["labels-not-shifted", "labels-shifted-twice", "padding-scored"])
+def test_a_trained_model_alone_shows_its_habits(code, source, tmp_path):
+    options = dict(trainers.FAULTS[code])
+    collator = tiny.collator(options.pop("edit", lambda batch: {}))
+    net = tiny.trained(tmp_path, tiny.model(), source, data_collator=collator, **options).model
+    assert [(f.code, f.is_proof) for f in check(net, source, trained=True).findings] == [(code, False)]
+    assert codes(net, source, trained=False) == []
+
+
+@pytest.mark.parametrize("source", [SOURCE, PACKED], ids=["padded", "packed"])
+def test_a_healthy_run_on_a_first_order_source_is_ok_and_says_what_it_leaves_open(source, tmp_path):
+    trainer = tiny.trained(tmp_path, tiny.model(), source)
+    for report in (check(trainer, source), check(trainer.model, source)):
+        assert (report.verdict, report.assert_ok()) == ("ok", None)
+        assert "only Recall.tiny()" in report.advice
+        assert "labels-shifted-twice" in report.passed
+        assert sorted([*report.passed, *report.skipped]) == sorted(probe.code for probe in PROBES)
 
 
 @pytest.mark.parametrize(
@@ -109,9 +98,8 @@ def test_honest_pipelines_of_other_shapes(tmp_path):
         {"compute_loss_func": tiny.unshifted_loss, "train_dataset": shifted_data},
     ):
         trainer = tiny.trainer(tmp_path, tiny.model(), **options)
-        assert codes(trainer, SOURCE) == []
-        trainer.train()
-        check(trainer, SOURCE).assert_ok()
+        report = check(trainer, SOURCE)
+        assert (report.findings, "labels-not-shifted" in report.passed) == ([], True)
 
     shifted_twice = tiny.trainer(tmp_path, tiny.model(), train_dataset=shifted_data)
     assert codes(shifted_twice, SOURCE) == ["labels-shifted-twice"]
@@ -151,7 +139,7 @@ def test_a_loss_that_is_wrong_in_training_alone(tmp_path):
     )
     *_, finding = check(accumulating, SOURCE).findings
     assert "In training, the Trainer reports 4.0000 times" in finding.evidence
-    (finding,) = check(tiny.trained(tmp_path, tiny.model(), kind=DoubledStep), SOURCE).findings
+    (finding,) = check(tiny.trainer(tmp_path, tiny.model(), kind=DoubledStep), SOURCE).findings
     assert (finding.code, finding.is_proof) == ("loss-misreported", True)
 
 

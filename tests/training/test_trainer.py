@@ -1,9 +1,6 @@
-import json
 import math
-import socket
 
 import datasets
-import numpy as np
 import pytest
 import tiny
 import torch
@@ -16,6 +13,7 @@ from torch.utils.tensorboard import SummaryWriter
 import synthetic_zipf as sz
 from synthetic_zipf.training import TorchDataset, track_entropy
 
+RECALL = sz.Recall.tiny(vocab_size=64, min_seq_len=8, eos_token_id=0, num_eval_samples=101)
 FIGURES = ("eval_floor_nats", "eval_excess_nats", "eval_gap_closed")
 
 
@@ -73,15 +71,19 @@ def test_a_tiny_classifier_reaches_the_marker_rule(noise, tmp_path):
     assert learnt == pytest.approx(rule, abs=0.02)
 
 
-@pytest.mark.parametrize("source", [SOURCE, PACKED], ids=["padded", "packed"])
+@pytest.mark.parametrize(
+    "source",
+    [SOURCE, PACKED, RECALL, RECALL.replace(packed=True, eos_token_id=1)],
+    ids=["padded", "packed", "recall with EOS", "packed with EOS"],
+)
 def test_the_figures_are_right_and_reach_the_history_and_tensorboard(source, tmp_path):
     reporter = tf.integrations.TensorBoardCallback(SummaryWriter(str(tmp_path / "board")))
-    args = {"eval_strategy": "steps", "eval_steps": 20}
+    args = {"eval_strategy": "steps", "eval_steps": 2}
     trainer = tiny.trainer(
         tmp_path,
         tiny.model(),
         source,
-        steps=60,
+        steps=6,
         args=args,
         eval_dataset=TorchDataset(source, "test"),
         callbacks=[reporter],
@@ -90,7 +92,7 @@ def test_the_figures_are_right_and_reach_the_history_and_tensorboard(source, tmp
     track_entropy(trainer, source)
     trainer.train()
     logs = [entry for entry in trainer.state.log_history if any(name in entry for name in FIGURES)]
-    assert [entry["step"] for entry in logs] == [20, 40, 60]
+    assert [entry["step"] for entry in logs] == [2, 4, 6]
     board = EventAccumulator(str(tmp_path / "board")).Reload()
     for name in FIGURES:
         assert [event.value for event in board.Scalars(name.replace("_", "/", 1))] == pytest.approx(
@@ -98,10 +100,10 @@ def test_the_figures_are_right_and_reach_the_history_and_tensorboard(source, tmp
         )
 
     batch = TorchDataset(source, "test")[:]
-    loss = trainer.model.eval()(**batch).loss.item()
+    loss = trainer.model.eval()(**batch, use_cache=False).loss.item()
     scored = batch.pop("labels")[:, 1:].numpy() != -100
     floor = -source.log_prob(**batch)[:, 1:][scored].mean()
-    unigram = -np.log(source.marginal.probabilities[batch["input_ids"][:, 1:].numpy()[scored] - 1]).mean()
+    unigram = -source.unigram_log_prob(batch["input_ids"])[:, 1:][scored].mean()
     assert [logs[-1][name] for name in FIGURES] == pytest.approx(
         [floor, loss - floor, (unigram - loss) / (unigram - floor)], abs=1e-4
     )
@@ -138,11 +140,7 @@ def test_named_evaluation_sets_foreign_rows_and_no_gap(tmp_path):
 
 
 def test_two_processes(tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    launch = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
-    python(*launch, ROOT / "tests/torchrun_worker.py", tmp_path)
-    ranks = [json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2)]
+    ranks = tiny.torchrun("torchrun_worker.py", tmp_path)
     everything = sorted(SOURCE.rows("train", range(48))["input_ids"].tolist())
     for form in ("torch", "cached", "streamed"):
         runs = [rank[form] for rank in ranks]

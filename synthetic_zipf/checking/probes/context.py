@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from synthetic_zipf.sampling.draws import Floats
 _NO_EFFECT = 5e-6
 _NEARLY_ZERO = 5e-3
 _DECODED = 12
+_CACHE_NAMES = ("past_key_values", "cache_params", "cache")
 
 
 @probe(
@@ -95,52 +97,49 @@ def _unless_still_at_zero(case: Case) -> None:
     unless=("eval-not-repeatable", "sees-future", "rows-leak"),
 )
 def cache_differs(case: Case) -> Outcome:
-    """In a model that takes `past_key_values`, a few tokens are decoded one by one after a prompt."""
-    ids = torch.from_numpy(_documents(case)[:, : 4 * _DECODED]).to(case.replayer.device)
-    call = _call_with_cache(case, ids)
+    """In a model that takes `past_key_values` or `cache`, a few tokens are decoded one by one after a prompt."""
+    ids = _documents(case)[:, : 4 * _DECODED]
+    call, argument = _call_with_cache(case, ids)
     prompt = max(1, ids.shape[1] - _DECODED)
     try:
         full = watched(case, case.replayer.logits(call))
-        decoded = _decoded(case, call, ids, prompt)
+        decoded = _decoded(case, call, argument, prompt)
     except MODEL_ERRORS as error:
         raise Skip(f"decoding with a cache failed ({type(error).__name__})") from error
-    moved = float(np.quantile(change(full[:, prompt:], decoded), 0.75))
-    if moved > tolerance(case):
+    if (moved := np.quantile(change(full[:, prompt:], decoded), 0.75)) > tolerance(case):
         return f"After a prompt of {prompt} tokens, cached decoding moves the logits by {moved:.2g} of their spread."
     return None
 
 
-def _call_with_cache(case: Case, ids: Tensor) -> Call:
-    """A call of the outermost module that takes a cache and gives logits, which an adapter's wrapper may hide."""
+def _call_with_cache(case: Case, ids: Ids) -> tuple[Call, str]:
+    """A call of the outermost module that takes a cache, which an adapter's wrapper may hide; and the cache's name."""
     for name, module in case.replayer.model.named_modules():
         parameters = parameters_of(module)
-        if "past_key_values" in parameters:
-            call = Call(name, {next(iter(parameters)): ids}, {}, case.mould.call.autocast)
-            if "input_ids" in parameters:
-                call = replace(call, positional={}, keywords={"input_ids": ids})
-            return replace(call, keywords=call.keywords | ({"use_cache": False} if "use_cache" in parameters else {}))
-    raise Skip("the model takes no past_key_values")
+        if argument := next((argument for argument in _CACHE_NAMES if argument in parameters), None):
+            has_switch = "use_cache" in parameters or hasattr(getattr(module, "config", None), "use_cache")
+            keywords: dict[str, Any] = {"use_cache": False} if has_switch else {}
+            first = "input_ids" if "input_ids" in parameters else next(iter(parameters))
+            keywords[first] = torch.from_numpy(ids).to(case.replayer.device)
+            return Call(name, {}, keywords, case.mould.call.autocast), argument
+    raise Skip("the model takes no cache")
 
 
-def _decoded(case: Case, call: Call, ids: Tensor, prompt: int) -> Floats:
-    cache, logits = None, []
+def _decoded(case: Case, call: Call, argument: str, prompt: int) -> Floats:
+    extra: dict[str, Any] = {"use_cache": True} if "use_cache" in call.keywords else {}
+    logits = []
     with case.replayer.mode(call):
-        for start, stop in [(0, prompt), *((place, place + 1) for place in range(prompt, ids.shape[1]))]:
-            part = call.with_arrays({call.ids_name: ids[:, start:stop].cpu().numpy()})
-            extra: dict[str, Any] = {"use_cache": True} if "use_cache" in call.keywords else {}
-            output = case.replayer.output(replace(part, keywords=part.keywords | extra | {"past_key_values": cache}))
+        for start, stop in pairwise([0, *range(prompt, call.ids.shape[1] + 1)]):
+            part = call.with_arrays({call.ids_name: call.ids[:, start:stop]})
+            output = case.replayer.output(replace(part, keywords=part.keywords | extra))
             logits.append(case.replayer.logits_of(output, part))
-            cache = _cache_in(output)
+            extra[argument] = _cache_in(output, argument)
     return watched(case, torch.cat(logits[1:], dim=1))
 
 
-def _cache_in(output: Any) -> Any:
-    if isinstance(output, tuple) and not hasattr(output, "past_key_values"):
+def _cache_in(output: Any, argument: str) -> Any:
+    cache = output.get(argument) if isinstance(output, Mapping) else getattr(output, argument, None)
+    if cache is None and isinstance(output, tuple):
         cache = next((part for part in output if not isinstance(part, Tensor | None)), None)
-    else:
-        cache = (
-            output.get("past_key_values") if isinstance(output, Mapping) else getattr(output, "past_key_values", None)
-        )
     if cache is None:
-        raise Skip("the model returns no past_key_values")
+        raise Skip("the model returns no cache")
     return cache

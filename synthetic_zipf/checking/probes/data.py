@@ -11,6 +11,7 @@ from synthetic_zipf.checking.calls import Ids
 from synthetic_zipf.checking.case import Case, Skip
 from synthetic_zipf.checking.ledger import Sightings
 from synthetic_zipf.checking.probes.probe import Outcome, probe
+from synthetic_zipf.checking.report import Finding
 from synthetic_zipf.sampling.draws import Floats
 from synthetic_zipf.sources.boundaries import Mask
 
@@ -64,6 +65,10 @@ class _Draws:
         late = np.count_nonzero(~self.is_repeat & (self.steps > step))
         return bool(step > self.steps[0] and len(self.counts) > 1.5 * self._most_in_a_step > 1.5 * late)
 
+    def went_back_once(self) -> bool:
+        """Whether the repeats are one stretch, replayed in its order."""
+        return bool(self.counts.max() == 2 and np.bincount(self.gaps)[1:].max() > 0.9 * self.is_repeat.sum())
+
     def are_with_replacement(self) -> bool:
         """From the pool that fits best. Chance favours no one gap, and brings some documents more often than most."""
         pool = max(len(self.counts), self.seen.sum() / self.is_repeat.sum())
@@ -96,21 +101,23 @@ def data_repeated(case: Case) -> Outcome:
         raise Skip("the documents are so short that they agree by chance")
     epoch = case.record.epoch_rows or case.source.num_samples
     if not draws.outrun(0.9 * epoch * len(draws.steps) / sum(one.documents for one in sightings)):
+        if case.record.unseen_processes:
+            raise Skip("only watch sees the rows of other processes")
         return None
     step = draws.steps[draws.is_repeat.argmax()]
-    is_resume = step in sightings[0].resumes
-    if not (is_resume or case.record.epoch_rows) and (draws.are_epochs() or draws.are_with_replacement()):
-        raise Skip(
-            f"rows return as they would from a subset of about {len(draws.counts):,}; "
-            "give the source the size of your training set"
-        )
-    where = ", where training resumed" if is_resume else ""
-    if len(sightings) > 1 and not _Draws.of(sightings[:1]).is_repeat[: np.sum(draws.steps <= step)].any():
-        where = ", in different processes"
-    return (
-        f"Of {len(draws.steps):,} documents, {draws.is_repeat.sum():,} had come before, from step {step} on{where}, "
-        f"though an epoch has {epoch:,} rows."
+    evidence = (
+        f"Of {len(draws.steps):,} documents, {draws.is_repeat.sum():,} had come before, though an epoch has {epoch:,} "
+        f"rows. The first came again at step {step}"
     )
+    if step in sightings[0].resumes:
+        return f"{evidence}, where training resumed."
+    if not case.record.epoch_rows and (draws.are_epochs() or draws.are_with_replacement()):
+        advice = f"if you train on only about {len(draws.counts):,} rows, give the source that num_samples"
+        if draws.went_back_once() and step not in sightings[0].after_short:
+            return Finding("data-repeated", f"{evidence}, and the rest in their old order; {advice}.", is_proof=False)
+        raise Skip(f"rows return as they would from a subset; {advice}")
+    is_shared = len(sightings) > 1 and not _Draws.of(sightings[:1]).is_repeat.any()
+    return f"{evidence}{', in another process' * is_shared}."
 
 
 @probe(
@@ -120,16 +127,19 @@ def data_repeated(case: Case) -> Outcome:
     honest="Short rows that agree by chance.",
 )
 def eval_data_trained(case: Case) -> Outcome:
-    """The openings of the evaluation rows are looked for at every position of every training batch."""
+    """The openings of the evaluation rows are looked for at every position of every training batch. A row counts
+    only if it is too unlikely to turn up by chance, which takes about 30 nats."""
     sightings = _sightings(case)
-    if not sightings[0].known_rows:
-        raise Skip("the source has no evaluation rows that are long enough to recognise")
-    least = math.log(sum(one.tokens for one in sightings) * sightings[0].known_rows) + _CHANCE_NATS
-    rows = sorted({row for one in sightings for row, nats in one.evaluation_rows.items() if nats > least})
-    counts = " and ".join(f"{count:,} of {split}" for split, count in Counter(split for split, _ in rows).items())
-    return (
-        f"The training batches hold evaluation rows: {counts}, such as {rows[0][0]} row {rows[0][1]}." if rows else None
-    )
+    known = np.sort(sightings[0].known_nats)[::-1]
+    by_chance = sum(one.tokens for one in sightings) * np.cumsum(np.exp(-known))
+    telling = known[by_chance < math.exp(-_CHANCE_NATS)]
+    least = telling.min(initial=np.inf)
+    if rows := sorted({row for one in sightings for row, nats in one.evaluation_rows.items() if nats >= least}):
+        counts = " and ".join(f"{count:,} of {split}" for split, count in Counter(split for split, _ in rows).items())
+        return f"The training batches hold evaluation rows: {counts}, such as {rows[0][0]} row {rows[0][1]}."
+    if len(telling) <= len(known) / 10:
+        raise Skip("the source has too few evaluation rows that are long enough to recognise")
+    return None
 
 
 def _sightings(case: Case) -> list[Sightings]:

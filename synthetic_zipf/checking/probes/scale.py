@@ -105,7 +105,7 @@ def gradient_misscaled(case: Case) -> Outcome:
     processes = 1 if case.is_sharded else len(weighings[0].processes)
     counts = {batches, processes, batches * processes} - {1}
     factor = next((f for n in counts for f in (n, 1 / n) if abs(total / f - 1) < _ROUGH), None)
-    if factor is None or any(weighing.is_made_up_for(factor) for weighing in weighings):
+    if factor is None or np.mean([weighing.is_made_up_for(factor) for weighing in weighings]) >= 0.5:
         return None
     lost = batches - len(weighings[0].processes[0])
     cleared = f" The gradients are cleared within the step, which loses {lost} of them." if lost else ""

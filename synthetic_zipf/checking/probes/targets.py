@@ -5,10 +5,11 @@ from collections.abc import Callable
 import numpy as np
 
 from synthetic_zipf.checking.calls import ahead
-from synthetic_zipf.checking.case import Case, Skip
+from synthetic_zipf.checking.case import Case, Loss, Skip
 from synthetic_zipf.checking.probes import habits
 from synthetic_zipf.checking.probes.probe import Outcome, probe
 from synthetic_zipf.checking.report import Finding
+from synthetic_zipf.sources.boundaries import Mask
 
 _LEAST_TOKENS = 8
 _CHANCE = 1e-6
@@ -75,8 +76,8 @@ def _aims_at(case: Case, distance: int) -> bool:
     """Whether whole rows are scored on the token `distance` places ahead, where the next one is another."""
     wrong = 0
     for loss in case.losses():
-        (hits, count), (right, _) = loss.matches(distance), loss.matches(1)
-        wrong += (hits - right)[(hits >= 0.9 * count) & (hits > right)].sum()
+        (hits, known), (right, _) = loss.matches(distance), loss.matches(1)
+        wrong += (hits & ~right)[hits.sum(axis=1) >= 0.9 * known.sum(axis=1)].sum()
     return wrong >= _LEAST_TOKENS
 
 
@@ -97,9 +98,20 @@ def _scores_padding(case: Case) -> Outcome:
     losses = [loss for loss in case.losses() if loss.layout.padding.any()]
     if not losses:
         raise Skip("no batch has padding")
-    count = sum(int((loss.reading.is_clear & (ahead(loss.layout.padding, 1) == 1)).sum()) for loss in losses)
+    count = sum(int(_on_padding(case, loss).sum()) for loss in losses)
+    if count <= sum((ahead(loss.layout.padding, 1) == 1).any(axis=1).sum() for loss in losses) / 4:
+        return None
     collator = case.record.collator and f" The collator is {case.record.collator}."
-    return f"In {len(losses)} batches, the loss scores {count} targets that are padding.{collator}" if count else None
+    return f"In {len(losses)} batches, the loss scores {count} targets that are padding.{collator}"
+
+
+def _on_padding(case: Case, loss: Loss) -> Mask:
+    """Where padding is the target, at a token's weight. A penalty on all the logits reaches padding too."""
+    reading, is_padding = loss.reading, ahead(loss.layout.padding, 1) == 1
+    usual = np.median(reading.weights[reading.scored & ~is_padding]) if (reading.scored > is_padding).any() else 0
+    is_pad_id = (reading.targets == ahead(loss.layout.ids, 1)) | (case.source.vocabulary.ranks_of(reading.targets) < 0)
+    found: Mask = is_padding & reading.is_clear & is_pad_id & (reading.weights > usual / 4)
+    return found
 
 
 @probe(
@@ -120,6 +132,8 @@ def labels_dropped(case: Case) -> Outcome:
         is_scored.append(scored[amid])
         padding_ids |= set(np.unique(loss.layout.ids[loss.layout.padding]).tolist())
     tokens, which, counts = np.unique(np.concatenate(ids), return_inverse=True, return_counts=True)
+    if counts.sum() < _LEAST_TOKENS:
+        raise Skip("too few tokens are scored one after another")
     dropped = np.bincount(which, ~np.concatenate(is_scored), len(tokens))
     is_ours = (case.source.vocabulary.ranks_of(tokens) >= 0) | [token in padding_ids for token in tokens.tolist()]
     never = is_ours & (dropped == counts)
