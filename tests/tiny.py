@@ -111,7 +111,7 @@ def torchrun(worker, folder):
 LAYOUTS = {"full": {}, "padded": {"min_seq_len": 16}, "packed": {"min_seq_len": 16, "packed": True}}
 
 
-def gap_closed_on_recall(architecture, layout, seed, without=None, steps=300):
+def gap_closed_on_recall(architecture, layout, seed, without=None, steps=500):
     """Of a one-layer model on `Recall.tiny()`, as the docs train it."""
     source = sz.Recall.tiny(seed=seed, **LAYOUTS[layout])
     net = model(architecture, seed, vocab_size=32)

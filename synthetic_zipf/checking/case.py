@@ -18,7 +18,8 @@ from synthetic_zipf.checking.scoring import Mould, Score, document_losses, layou
 from synthetic_zipf.sources.boundaries import Mask
 from synthetic_zipf.sources.language import LanguageSource
 
-_SCORED_TOKENS, _SCORED_LOGITS, _SCORED_BATCHES = 1 << 14, 1 << 28, 384
+_SCORED_TOKENS = 1 << 11, 1 << 14
+_SCORED_LOGITS, _SCORED_PRODUCTS, _SCORED_BATCHES = 1 << 28, 1 << 37, 384
 _REPLAYED_BATCHES = 12
 _LONG_RUN_STEPS = 50
 
@@ -84,8 +85,9 @@ class Case:
 
     @cached_property
     def score(self) -> Score:
-        """On held-out rows: fewer for a large vocabulary or a small batch, so that time and memory stay small."""
-        tokens = min(_SCORED_TOKENS, _SCORED_LOGITS // self.source.vocab_size)
+        """On held-out rows: fewer for a large model or a small batch, so that it stays quick."""
+        most = min(_SCORED_LOGITS // self.replayer.logits_a_token, _SCORED_PRODUCTS // (self.replayer.weights + 1))
+        tokens = int(np.clip(most, *_SCORED_TOKENS))
         count = max(2, min(tokens // self.source.seq_len, _SCORED_BATCHES * self.mould.rows))
         layout = layout_of(self.source, self.source.held_out(count))
         return Score.of(document_losses(self.mould, self.source, layout).sum(axis=1))

@@ -309,11 +309,11 @@ def local_part(tensor: Any) -> Tensor:
 
 def _mark(tensor: Tensor) -> Tensor:
     """A hash of a sample of the weights, which is the same on every device."""
-    values = local_part(tensor).reshape(-1)
+    values = local_part(tensor)
     if values.is_meta:
         return torch.zeros((), dtype=torch.int64)
-    bits = values[:: len(values) // _SAMPLE | 1].float().contiguous().view(torch.int32)
-    return (bits * torch.arange(1, len(bits) + 1, device=bits.device)).sum()
+    sample = values.reshape(-1)[:: values.numel() // _SAMPLE | 1]
+    return sample.float().view(torch.int32).cumsum(0).sum()
 
 
 def _loss_scale() -> float:

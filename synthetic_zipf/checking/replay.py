@@ -58,6 +58,9 @@ class Replayer:
         self.vocab_size = int(source.vocabulary.ids[-1]) + 1
         self._modules = dict(self.model.named_modules())
         self._needs_autocast = True
+        self.weights = sum(tensor.numel() for tensor in self.model.parameters())
+        embeddings = [module.num_embeddings for module in self._modules.values() if isinstance(module, nn.Embedding)]
+        self.logits_a_token = max([self.vocab_size, *embeddings])
 
     def __enter__(self) -> "Replayer":
         self._scope = ExitStack()

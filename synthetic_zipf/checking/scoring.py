@@ -122,7 +122,7 @@ def unigram_nats(source: LanguageSource) -> float:
 
 def plain_call(replayer: Replayer, source: LanguageSource) -> Call:
     """The first training rows as they are, for a model whose own calls were not seen. Fewer for a large vocabulary."""
-    count = min(_BATCH_TOKENS, _BATCH_LOGITS // source.vocab_size) // source.seq_len
+    count = min(_BATCH_TOKENS, _BATCH_LOGITS // replayer.logits_a_token) // source.seq_len
     numbers = np.arange(np.clip(count, 2, _BATCH_ROWS)) % source.num_samples
     names = source.columns().keys() & {"input_ids", "attention_mask", "position_ids"}
     rows = source.arrays("train", numbers, dict.fromkeys(sorted(names), "int64"))

@@ -51,7 +51,7 @@ def watch(model: torch.nn.Module, source: Source) -> Run:
     It only listens, through torch's hooks: the run stays bit-identical, and the memory that it takes is bounded.
     In a distributed run, every process must enter the block, and all get the same report.
 
-    >>> import torch, transformers, synthetic_zipf as sz
+    >>> import torch, transformers
     >>> source = sz.Recall.tiny()
     >>> model = transformers.GPT2LMHeadModel(transformers.GPT2Config(vocab_size=32, n_embd=16, n_layer=1, n_head=2))
     >>> optimizer = torch.optim.AdamW(model.parameters())
@@ -75,7 +75,7 @@ def check(trainer_or_model: Any, source: Source, *, trained: bool | None = None,
     from the unigram loss to the floor. `trained=True` lets the model's habits count as evidence; by default they
     count once it has visibly learnt. The model, the trainer and the random state are left as they were.
 
-    >>> import transformers, synthetic_zipf as sz
+    >>> import transformers
     >>> model = transformers.GPT2LMHeadModel(transformers.GPT2Config(vocab_size=32, n_embd=16, n_layer=1, n_head=2))
     >>> report = sz.training.check(model, sz.Recall.tiny())
     >>> report.verdict, "sees-future" in report.passed

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from synthetic_zipf.checking.calls import Ids
 from synthetic_zipf.checking.replay import Replayer
 from synthetic_zipf.checking.scoring import Mould, Score, document_losses, language_source, layout_of
 from synthetic_zipf.foundations.refusals import brief, needs_extra
@@ -32,7 +33,7 @@ class LagBand:
 
     @property
     def gap_closed(self) -> float:
-        """About 0 for a model that does not see that far, and 1 for one that predicts as the source does."""
+        """0 or less for a model that does not see that far, and 1 for one that predicts as the source does."""
         return (self.baseline_nats - self.loss_nats) / (self.baseline_nats - self.floor_nats)
 
     @property
@@ -77,9 +78,10 @@ def loss_by_lag(model: Any, source: Source) -> LossByLag:
     """The share of the gap that a model, or a Trainer's, closes on copied tokens, by how far back they come from.
 
     The gap runs from what the source's chain predicts alone to the true distribution. Up to 16 lags get a band each;
-    more are grouped by powers of two. The rows are the first of the `test` split.
+    more are grouped by powers of two. A token counts only if the same id stands nowhere nearer than its original,
+    so that a short window cannot guess it. The rows are the first of the `test` split.
 
-    >>> import transformers, synthetic_zipf as sz
+    >>> import transformers
     >>> model = transformers.GPT2LMHeadModel(transformers.GPT2Config(vocab_size=32, n_embd=16, n_layer=1, n_head=2))
     >>> [band.lags for band in sz.training.loss_by_lag(model, sz.Recall.tiny(min_lag=4, max_lag=6)).bands]
     ['4', '5', '6']
@@ -97,6 +99,7 @@ def loss_by_lag(model: Any, source: Source) -> LossByLag:
     chain = -source.replace(repeat=0).log_prob(layout.ids, layout.real, layout.places)
     losses[..., 3] = layout.unpacked(chain) * losses[..., 0]
     lags = layout.unpacked(source.copy_lags("test", range(count)))
+    lags *= lags == _nearest_twins(layout.unpacked(layout.ids))
 
     bands = []
     for first, stop in pairwise(_edges(source.min_lag, min(source.max_lag, source.seq_len - 1) + 1)):
@@ -104,6 +107,15 @@ def loss_by_lag(model: Any, source: Source) -> LossByLag:
         if score.tokens >= _MIN_TOKENS and score.unigram > score.true:
             bands.append(LagBand(first, stop - 1, score.tokens, score.model, score.true, score.unigram))
     return LossByLag(bands)
+
+
+def _nearest_twins(ids: Ids) -> Ids:
+    """How far back the same id last stood in its row; 0 for its first time."""
+    order = np.argsort(ids, axis=1, kind="stable")
+    is_twin = np.diff(np.take_along_axis(ids, order, axis=1), axis=1) == 0
+    distances = np.zeros_like(order)
+    np.put_along_axis(distances, order[:, 1:], np.diff(order, axis=1) * is_twin, axis=1)
+    return distances
 
 
 def _edges(first: int, stop: int) -> list[int]:

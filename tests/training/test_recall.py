@@ -41,7 +41,7 @@ def test_the_true_distribution_closes_the_gap_as_far_back_as_it_sees(tmp_path):
     source = sz.Recall.tiny(vocab_size=12, seq_len=16, min_seq_len=8, min_lag=2, max_lag=5, coupling=0.5)
     whole, short = (loss_by_lag(Oracle(source, window), source) for window in (16, 3))
     assert [(band.lags, band.gap_closed) for band in whole.bands] == [(lag, pytest.approx(1)) for lag in "2345"]
-    assert [band.gap_closed > 0.5 for band in short.bands] == [True, True, False, False]
+    assert [band.gap_closed > 0 for band in short.bands] == [True, True, False, False]
     assert len(str(whole).splitlines()) == 5
     heights = [bar.get_height() for bar in short.plot(tmp_path / "lags.png").axes[0].patches]
     assert heights == [band.gap_closed for band in short.bands]
@@ -51,7 +51,7 @@ def test_the_true_distribution_closes_the_gap_as_far_back_as_it_sees(tmp_path):
 def test_many_lags_are_grouped_by_powers_of_two(tmp_path):
     source = sz.Recall(vocab_size=64, seq_len=100, min_seq_len=50, packed=True, eos_token_id=0, num_eval_samples=0)
     bands = loss_by_lag(tiny.trainer(tmp_path, tiny.model()), source).bands
-    assert [band.lags for band in bands] == ["4-7", "8-15", "16-31", "32-63", "64-99"]
+    assert [band.lags for band in bands] == ["4-7", "8-15", "16-31", "32-63"]
     assert all(band.gap_closed < 0 for band in bands)
 
 

@@ -26,7 +26,7 @@ def predicts_two_ahead(case: Case) -> str | None:
         return _follows_the_two_step_law(case, ids, real, logits)
     counted = ahead(real, 2) == 1
     near, far = (token_losses(logits, ahead(ids, distance))[counted].mean() for distance in (1, 2))
-    if far < min(near, case.score.unigram) - 0.3 * (case.score.unigram - case.score.true):
+    if far < min(near, case.score.unigram) - max(0.3 * (case.score.unigram - case.score.true), 0.2):
         return f"The model's loss is {far:.3f} nats on the token after next, and {near:.3f} on the next token."
     return None
 

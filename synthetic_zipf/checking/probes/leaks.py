@@ -53,8 +53,7 @@ def _calls_of_each_kind(case: Case) -> Iterator[tuple[str, Call, Layout]]:
 
 def _cuts(case: Case, layout: Layout) -> Iterator[tuple[Mask, Mask]]:
     """Each pass cuts each row once. A cut goes to a row that has a token there."""
-    size = sum(parameter.numel() for parameter in case.replayer.model.parameters())
-    passes = int(np.clip(_MULTIPLICATIONS / (size * layout.ids.size + 1), 2, _MAX_PASSES))
+    passes = int(np.clip(_MULTIPLICATIONS / (case.replayer.weights * layout.ids.size + 1), 2, _MAX_PASSES))
     rows, width = layout.ids.shape
     columns = np.arange(width)
     cuts: list[list[int]] = [[] for _ in range(rows)]
