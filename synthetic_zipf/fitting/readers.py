@@ -31,7 +31,7 @@ def read_table(stream: pa.NativeFile, file: CorpusFile, wanted: Sequence[str]) -
     """The first of the `wanted` columns that `file` has. `stream` gives its bytes, decompressed."""
     match file.format:
         case "json" | "jsonl":
-            return batches(_json_records(as_text(stream), wanted[0]), wanted)
+            return batches(_json_records(as_text(stream), wanted), wanted)
         case "csv" | "tsv":
             return (Batch("text", cells) for cells in _csv(stream, file, wanted))
         case _:
@@ -114,8 +114,8 @@ def _reopened(file: CorpusFile) -> TextIO:
     return as_text(pa.input_stream(file.path, compression=file.codec))
 
 
-def _json_records(text: TextIO, column: str) -> Iterator[dict[str, Any]]:
-    """The objects of JSON Lines or of one array, in which a bare string stands for `column`.
+def _json_records(text: TextIO, wanted: Sequence[str]) -> Iterator[dict[str, Any]]:
+    """The objects of JSON Lines or of one array, in which a bare string or list of ids is a cell.
 
     pyarrow's reader has no arrays, and fails on a whole block for one NaN or half of a surrogate pair.
     """
@@ -123,9 +123,14 @@ def _json_records(text: TextIO, column: str) -> Iterator[dict[str, Any]]:
     for number, line in lines:
         if line.lstrip().startswith("["):
             values = _parsed(line + text.read(_MAX_JSON_CHARACTERS - len(line)), number)
-            yield from (value if isinstance(value, dict) else {column: value} for value in values)
+            yield from (value if isinstance(value, dict) else _record(value, wanted) for value in values)
         elif not line.isspace():
             yield from (_object(*numbered) for numbered in chain([(number, line)], lines) if not numbered[1].isspace())
+
+
+def _record(cell: Any, wanted: Sequence[str]) -> dict[str, Any]:
+    usual = "input_ids" if isinstance(cell, list) else "text"
+    return {usual if usual in wanted else wanted[0]: cell}
 
 
 def _object(number: int, line: str) -> dict[str, Any]:

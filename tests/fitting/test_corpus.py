@@ -55,6 +55,7 @@ FILES = {
     "a.NDJSON": "\ufeff\r\n" + LINES.replace("\n", "\r\n \r\n"),
     "lines.json": LINES.strip(),
     "array.json": "\ufeff\n" + json.dumps(TABLE.to_pylist(), indent=2),
+    "ids.json": json.dumps(DOCUMENTS),
     "strings.json": json.dumps(TEXTS),
     "a.jsonl.gz": b"".join(gzip.compress(line.encode()) for line in LINES.splitlines(keepends=True)),
     "a.json.zst": pa.compress(LINES.encode(), "zstd", asbytes=True),
