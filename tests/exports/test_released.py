@@ -13,6 +13,7 @@ import synthetic_zipf as sz
 from synthetic_zipf.cli import main
 from synthetic_zipf.exports import shards
 from synthetic_zipf.exports.folder import ExportFolder
+from synthetic_zipf.exports.manifest import MANIFEST, Manifest
 
 RELEASED = ROOT / "tests/released"
 
@@ -46,7 +47,9 @@ def test_exporting_and_publishing_again_give_shards_that_duckdb_reads(folder, hu
 
     sz.publish(folder, "user/repo")
     sz.publish(old, "user/repo")  # The older shards must not come back.
-    assert {path for path, content in contents(folder).items() if repo.files[path] != content} == {"README.md"}
+    ours = {path: content for path, content in contents(folder).items() if path.endswith(".parquet")}
+    assert ours == {path: content for path, content in repo.files.items() if path.endswith(".parquet")}
+    assert not any(entry.is_outdated for entry in Manifest.parse(repo.files[MANIFEST], MANIFEST).configs.values())
 
 
 def test_flat_files_verify_and_are_written_again_byte_for_byte(tmp_path):

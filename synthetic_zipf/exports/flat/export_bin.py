@@ -27,7 +27,7 @@ from synthetic_zipf.sources.base import Source
 from synthetic_zipf.sources.boundaries import continues_document
 from synthetic_zipf.sources.language import LanguageSource
 
-_BLOCK_TOKENS = 1 << 20
+_BLOCK_TOKENS = 1 << 19
 _SAMPLE_TOKENS = 1 << 17
 _WIDE_FROM = 65_500  # The vocabulary at which Megatron's own tools switch to int32.
 
