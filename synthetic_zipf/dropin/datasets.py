@@ -25,18 +25,18 @@ class _TokenDataset(TorchDataset):
 
     @cached_property
     def input_ids(self) -> "Tensor":
-        return self._tensor("input_ids")
+        return self.column("input_ids")
 
     @cached_property
     def attention_mask(self) -> "Tensor":
-        return self._tensor("attention_mask")
+        return self.column("attention_mask")
 
     @cached_property
     def labels(self) -> "Tensor":
-        return self._tensor("labels")
+        return self.column("labels")
 
-    def _tensor(self, name: str) -> "Tensor":
-        tensor: Tensor = self.column(name)
+    def column(self, name: str) -> "Tensor":
+        tensor: Tensor = vars(self)[name].clone() if name in vars(self) else super().column(name)
         return tensor
 
     def _read(self, rows: range | Indices) -> Rows:

@@ -31,7 +31,7 @@ def generate_zipfian_tokens(
     >>> sz.generate_zipfian_tokens(4, 64, seed=7).shape
     torch.Size([4, 64])
     """
-    return _drawer(Zipf, num_samples, seq_len, vocab_size, zipf_param, min_token_id)(seed)
+    return _draw(seed, Zipf, num_samples, seq_len, vocab_size, zipf_param, min_token_id)
 
 
 def generate_zipfian_markov_tokens(
@@ -44,12 +44,20 @@ def generate_zipfian_markov_tokens(
     min_token_id: int = 1,
 ) -> "torch.Tensor":
     """The `train` tokens of `Markov`, as an int64 tensor of shape (num_samples, seq_len)."""
-    return _drawer(Markov, num_samples, seq_len, vocab_size, zipf_param, min_token_id, transition_temp)(seed)
+    return _draw(seed, Markov, num_samples, seq_len, vocab_size, zipf_param, min_token_id, transition_temp)
 
 
 def compute_empirical_entropy(tokens: Any, vocab_size: int = 32000) -> float:
     """The Shannon entropy of the token counts in bits, without -100. The result does not depend on `vocab_size`."""
     return unigram_entropy_bits(tokens)
+
+
+def _draw(seed: int, *key: Any) -> "torch.Tensor":
+    try:
+        drawer = _drawer(*key)
+    except TypeError:  # A value that cannot be hashed is no number, and the source will say which.
+        drawer = _drawer.__wrapped__(*key)
+    return drawer(seed)
 
 
 @lru_cache(maxsize=8, typed=True)

@@ -9,7 +9,7 @@ IGNORE_INDEX = -100
 """The label that PyTorch losses skip."""
 
 
-def integer_array(values: Any, name: str) -> NDArray[Any]:
+def integer_array(values: Any, name: str, whole_floats: bool = False) -> NDArray[Any]:
     """A tensor on any device, an array or nested lists, as a NumPy array of integers or booleans."""
     if hasattr(values, "detach"):
         values = (values.float() if values.is_floating_point() else values).detach().cpu()  # NumPy has no bfloat16.
@@ -17,8 +17,11 @@ def integer_array(values: Any, name: str) -> NDArray[Any]:
         array = np.asarray(values)
     except ValueError:
         raise ValueError(f"The rows of {name} differ in length: pad them.") from None
-    if array.size == 0:
+    if array.size == 0 or (
+        whole_floats and array.dtype.kind == "f" and (abs(array) < 2**31).all() and not (array % 1).any()
+    ):
         return array.astype(np.int64)
     if array.dtype.kind not in "biu":
-        raise ValueError(f"{name} must hold integers, not {array.dtype}.")
+        found = type(array.flat[0]).__name__ if array.dtype == object else array.dtype
+        raise ValueError(f"{name} must hold integers, not {found}: use a tensor, an array or nested lists of them.")
     return array

@@ -1,4 +1,4 @@
-"""Where documents begin, in any batch of tokens. Scoring, measuring and checking all go by these two rules."""
+"""Where documents begin, in any batch of tokens. Scoring, measuring and checking all go by these rules."""
 
 from typing import Any
 
@@ -16,6 +16,14 @@ def real_tokens(ids: NDArray[Any], attention_mask: NDArray[Any] | None = None) -
     if attention_mask is not None:
         real &= attention_mask != 0
     return real
+
+
+def before_padding(ids: NDArray[Any], pad_token_id: int, eos_token_id: int | None = None) -> Mask:
+    """The mask of rows that are padded on the right. Where EOS also pads, the first one is a token."""
+    mask: Mask = np.logical_or.accumulate(ids[..., ::-1] != pad_token_id, axis=-1)[..., ::-1]
+    if pad_token_id == eos_token_id:
+        mask = np.concatenate((np.ones_like(mask[..., :1]), mask[..., :-1]), axis=-1)
+    return mask
 
 
 def continues_document(real: Mask, position_ids: NDArray[Any] | None = None) -> Mask:

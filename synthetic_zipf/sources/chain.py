@@ -34,6 +34,8 @@ _NO_PROPOSAL = np.uint64(2**64 - 1)
 class Chain(Law):
     """P(j | i) = S(i, j) + l(i) r(j), held in tables as long as the vocabulary."""
 
+    order = 1
+
     def __init__(self, frequencies: Frequencies, coupling: float, temperature: float) -> None:
         self.marginal = zipf_law(frequencies)
         softmax = np.array([math.exp((1 - abs(d)) / temperature) for d in _STEPS])

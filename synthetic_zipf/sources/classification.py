@@ -13,7 +13,7 @@ from synthetic_zipf.sampling.draws import Bits, Categorical, Indices, Ranks, Str
 from synthetic_zipf.sampling.information import entropy_bits
 from synthetic_zipf.sampling.permutations import balanced
 from synthetic_zipf.sources.base import Column
-from synthetic_zipf.sources.boundaries import real_tokens
+from synthetic_zipf.sources.boundaries import before_padding, real_tokens
 from synthetic_zipf.sources.documents import Lengths
 from synthetic_zipf.sources.labels import LabelNoise, check_noise, label_metrics, with_noise
 from synthetic_zipf.sources.layout import SHAPE_COLUMNS, Layout
@@ -91,6 +91,8 @@ class Classification(TokenSource):
     def classify(self, rows: Mapping[str, Any]) -> Indices:
         """The best possible answers: each row's class before label noise, or -1 if this source cannot draw the row."""
         ids, mask, _ = Batch.of(rows, None, None)
+        if mask is None and (pad := self._telltale_pad) is not None:
+            mask = before_padding(ids, pad)
         real, ranks = real_tokens(ids, mask), self.vocabulary.ranks_of(ids)
         classes, offsets = np.divmod(ranks - _FIRST_MARKER, _MARKER_SPACING)
         is_marker = real & (offsets == 0) & (classes >= 0) & (classes < self.num_classes)

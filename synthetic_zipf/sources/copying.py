@@ -38,6 +38,7 @@ class Copying(Law):
     ) -> None:
         self._chain = chain
         self._min_lag, self._max_lag = min_lag, max_lag
+        self.order = 2**31  # Whether a copy is running depends on all that came before.
         self.scored_at_once = min(BLOCK_TOKENS, _COMPARISONS_AT_ONCE // max_lag)
         stay = 1 - 1 / copy_len
         start = repeat * (1 - stay) / (1 - repeat * stay)

@@ -8,11 +8,12 @@ from typing import Any, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from synthetic_zipf.foundations.user_arrays import IGNORE_INDEX, integer_array
+from synthetic_zipf.foundations.user_arrays import IGNORE_INDEX
 from synthetic_zipf.parameters.numbers import check_whole
 from synthetic_zipf.sampling.draws import Categorical, Floats, Indices, Streams
 from synthetic_zipf.sampling.information import NATS_PER_BIT, entropy_bits
 from synthetic_zipf.sources.base import MAX_SPLIT_TOKENS, Column
+from synthetic_zipf.sources.boundaries import real_tokens
 from synthetic_zipf.sources.documents import Endings, Lengths, endings
 from synthetic_zipf.sources.law import Law
 from synthetic_zipf.sources.layout import SHAPE_COLUMNS, Layout
@@ -51,7 +52,7 @@ class LanguageSource(TokenSource):
     @property
     def is_first_order(self) -> bool:
         """Whether the previous token says all that the tokens before it do about the next."""
-        return True
+        return self._law.order <= 1
 
     @property
     def marginal(self) -> Categorical:
@@ -85,22 +86,25 @@ class LanguageSource(TokenSource):
     def log_prob(self, input_ids: Any, attention_mask: Any = None, position_ids: Any = None) -> Floats:
         """Each token's log-probability in nats, given those of its document before it along the last axis.
 
-        `input_ids` may be a whole batch, as a dict. A document's first token is scored by the marginal, padding and
-        -100 score 0, and an id that is never drawn scores -inf. Packed rows need `position_ids`, or an `eos_token_id`.
+        `input_ids` may be a whole batch, as a dict. A document's first token is scored by the marginal, and an id that
+        is never drawn scores -inf. Packed rows need `position_ids`, or an `eos_token_id`. Padding scores 0. So does
+        -100, and the token after it gets no context: for the floor on labels that hide a prompt, score `input_ids`.
 
         >>> source = sz.Markov(vocab_size=64, coupling=0.9, seq_len=32, min_seq_len=4)
         >>> source.log_prob(source.rows("test", range(8))).shape
         (8, 32)
         """
-        scoring = Scoring(self._law, self._lengths, self.vocabulary, self.pad_token_id, self.eos_token_id)
+        scoring = Scoring(self._law, self._lengths, self.vocabulary, self._telltale_pad, self.eos_token_id)
         return scoring.log_prob(Batch.of(input_ids, attention_mask, position_ids))
 
     def unigram_log_prob(self, input_ids: Any) -> Floats:
         """Each id's log-probability from its frequency alone: the best that a model can do without context."""
-        ids = integer_array(input_ids, "input_ids")
+        ids, mask, _ = Batch.of(input_ids, None, None)
         ranks, eos_share = self.vocabulary.ranks_of(ids), self._endings.share
         scores = np.where(ranks < 0, -np.inf, self.marginal.log_probabilities[ranks] + math.log1p(-eos_share))
-        return scores if self.eos_token_id is None else np.where(ids == self.eos_token_id, math.log(eos_share), scores)
+        if self.eos_token_id is not None:
+            scores[ids == self.eos_token_id] = math.log(eos_share)
+        return np.where(real_tokens(ids, mask), scores, 0)
 
     def held_out(self, count: int) -> Rows:
         """`count` rows of this distribution, from random streams that no split uses."""

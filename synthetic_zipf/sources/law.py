@@ -17,6 +17,8 @@ Each call goes on from the one before, so a document may span several.
 class Law(ABC):
     """A law over documents of ranks, whose marginal is the Zipf law at every position."""
 
+    order: int
+    """How many of the tokens before one say all that there is to say about it."""
     scored_at_once: int = BLOCK_TOKENS
     """The most tokens that a scorer gets through in a fraction of a second."""
 

@@ -57,10 +57,6 @@ class Recall(Markov):
         """
         return cls(**_TINY_TOKENS, **_TINY_COPIES).replace(**changes)
 
-    @property
-    def is_first_order(self) -> bool:
-        return self.repeat == 0
-
     def metrics(self) -> dict[str, float]:
         return {**super().metrics(), "loss_floor_stderr_nats": self._floor_nats[1]}
 
@@ -76,7 +72,7 @@ class Recall(Markov):
 
     @property
     def _law(self) -> Law:
-        return self._chain if self.is_first_order else self._copying
+        return self._chain if self.repeat == 0 else self._copying
 
 
 def _fill_lags(law: Copying, lengths: Lengths, has_eos: bool, streams: Streams, rows: Indices, out: Rows) -> None:

@@ -11,7 +11,7 @@ from synthetic_zipf.foundations.threads import run_each
 from synthetic_zipf.foundations.user_arrays import IGNORE_INDEX, integer_array
 from synthetic_zipf.sampling.compiled import kernel
 from synthetic_zipf.sampling.draws import Floats, Ranks
-from synthetic_zipf.sources.boundaries import Mask, continues_document, real_tokens
+from synthetic_zipf.sources.boundaries import Mask, before_padding, continues_document, real_tokens
 from synthetic_zipf.sources.documents import Lengths
 from synthetic_zipf.sources.law import Law
 from synthetic_zipf.sources.reader import threads_for
@@ -48,7 +48,9 @@ class Batch(NamedTuple):
 def _matching(values: Any, name: str, ids: NDArray[Any]) -> NDArray[Any] | None:
     if values is None:
         return None
-    array = integer_array(values, name)
+    array = integer_array(values, name, whole_floats=True)
+    if array.shape == (1, *ids.shape[1:]) and ids.ndim > 1:  # One row for all, as transformers allows.
+        return np.broadcast_to(array, ids.shape)
     if array.shape != ids.shape:
         raise ValueError(f"{name} has shape {array.shape}, but input_ids has shape {ids.shape}.")
     return array
@@ -59,7 +61,7 @@ class Scoring:
     law: Law
     lengths: Lengths
     vocabulary: Vocabulary
-    pad_token_id: int
+    telltale_pad: int | None
     eos_token_id: int | None
 
     def log_prob(self, batch: Batch) -> Floats:
@@ -96,7 +98,7 @@ class Scoring:
             scorer(np.maximum(ranks[:, before:], 0).ravel(), positions.ravel(), scores.ravel())
             np.copyto(scores, -np.inf, where=undrawn[:, before:])
             if self.eos_token_id is not None:
-                # A packed row's own positions also count the first tokens that its labels hide.
+                # A stretch of a packed row may begin inside a document.
                 places = position_ids[:, before:] if self.lengths.packed and position_ids is not None else positions
                 ends, chances = ids[:, before:] == self.eos_token_id, self.lengths.end_chances(places.astype(np.int64))
                 scores[ends] = 0
@@ -105,18 +107,24 @@ class Scoring:
             np.copyto(scores, 0, where=~real[:, before:])
 
     def _with_layout(self, batch: Batch) -> Batch:
-        """Masks the end-of-document ids that only pad, and refuses rows whose documents cannot be told apart."""
+        """Finds padding that has no mask, and refuses rows that hide what their scores depend on."""
         ids, mask, position_ids = batch
         if self.lengths.packed:
-            holds_several = ids.shape[1] > self.lengths.shortest
-            if position_ids is None and holds_several and (self.eos_token_id is None or (ids == IGNORE_INDEX).any()):
+            are_told_apart = position_ids is not None or self.eos_token_id is not None or self.law.order == 0
+            if not are_told_apart and ids.shape[1] > self.lengths.shortest:
                 raise ValueError(
                     "A packed row holds several documents: pass its position_ids too, or the whole batch as a dict."
                 )
-        elif mask is None and self.pad_token_id == self.eos_token_id:
-            to_the_end = np.logical_and.accumulate(ids[:, ::-1] == self.eos_token_id, axis=1)[:, ::-1]
-            mask = np.ones(ids.shape, np.bool_)
-            mask[:, 1:] = ~to_the_end[:, :-1]
+        elif mask is None and self.telltale_pad is not None:
+            mask = before_padding(ids, self.telltale_pad, self.eos_token_id)
+        if (self.law.order > 1 or self.eos_token_id is not None) and ids.min() < 0:
+            hidden = (ids[:, :-1] == IGNORE_INDEX) & real_tokens(ids, mask)[:, 1:]
+            hidden &= (mask is None or mask[:, :-1] != 0) & (position_ids is None or position_ids[:, 1:] != 0)
+            if hidden.any():
+                raise ValueError(
+                    "-100 hides tokens that the later ones depend on: score input_ids, and pick from the result by "
+                    "the labels. If it is padding, pass its attention_mask."
+                )
         return Batch(ids, mask, position_ids)
 
 

@@ -51,6 +51,8 @@ class Spelling:
 def spelling_of(tokenizer: LoadedTokenizer) -> Spelling:
     if tokenizer.backend is None:
         raise ValueError("text=True needs a fast tokenizer, one with a tokenizer.json: load it with use_fast=True.")
+    if getattr(tokenizer.backend.model, "dropout", None):
+        raise ValueError("text=True needs text to tokenise back to the same ids: turn this tokenizer's dropout off.")
     try:
         definition = tokenizer.backend.to_str()
     except Exception as error:  # tokenizers raises nothing narrower.

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +14,9 @@ from synthetic_zipf.foundations.refusals import needs_extra, not_allowed
 VOCABULARY_PARAMETERS = ("vocab_size", "min_token_id", "excluded_token_ids", "pad_token_id")
 ALLOWED = "a tokenizer, its Hub name or its path"
 
-_PLACEHOLDER = re.compile(r"\[unused\d+\]|<unused\d+>")
+_PLACEHOLDER = re.compile(r"\[unused\d+\]|<unused\d+>|<unk>")
 _USUAL_PADS = ("[pad]", "<pad>", "<|pad|>", "</s>", "<|endoftext|>")
-_SETTINGS = ("special_tokens_map.json", "tokenizer_config.json")
+_SETTINGS = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,22 @@ class LoadedTokenizer:
     special_tokens: set[str]
     """Every token that was added or is named in the settings, whether or not it is flagged as special."""
     pad_candidates: list[str | None]
-    hub_name: str | None
+    hub_name: str | None = None
+    folder: Path | None = None
+    """Where this was read from, if there are settings for transformers there."""
+
+    def as_used(self) -> "LoadedTokenizer":
+        """As transformers has it. That applies settings such as `do_lower_case`, which change how text is split."""
+        if self.folder is None:
+            return self
+        with needs_extra("train"):
+            from transformers import AutoTokenizer
+        try:
+            built = AutoTokenizer.from_pretrained(self.folder, trust_remote_code=False)
+        except (OSError, ValueError) as error:
+            cause = str(error).partition("\n")[0]
+            raise ValueError(f"transformers cannot load this tokenizer, so pass it as an object: {cause}") from None
+        return replace(load_tokenizer(built), hub_name=self.hub_name)
 
     def params(self) -> dict[str, Any]:
         special = {self.vocabulary[token] for token in self.special_tokens if token in self.vocabulary}
@@ -71,7 +86,7 @@ def load_tokenizer(tokenizer: Any, token: bool | str | None = None) -> LoadedTok
             _if_from_the_hub(tokenizer.name_or_path),
         )
     if hasattr(tokenizer, "get_added_tokens_decoder"):
-        return _from_backend(tokenizer, {}, None)
+        return _from_backend(tokenizer, {})
     raise not_allowed("tokenizer", tokenizer, ALLOWED)
 
 
@@ -85,11 +100,11 @@ def _if_from_the_hub(name: str) -> str | None:
     return None
 
 
-def _from_backend(backend: Any, settings: Mapping[str, Any], hub_name: str | None) -> LoadedTokenizer:
+def _from_backend(backend: Any, settings: Mapping[str, Any]) -> LoadedTokenizer:
     special = _special_tokens(backend.get_added_tokens_decoder(), backend)
     pads = [*_contents(settings.get("pad_token")), (backend.padding or {}).get("pad_token")]
     pads += _contents(settings.get("eos_token"))
-    return LoadedTokenizer(backend, backend.get_vocab(), special, pads, hub_name)
+    return LoadedTokenizer(backend, backend.get_vocab(), special, pads)
 
 
 def _special_tokens(added: Mapping[int, Any], backend: Any) -> set[str]:
@@ -107,17 +122,27 @@ def _read(name: str, token: bool | str | None) -> LoadedTokenizer:
     file = path / "tokenizer.json" if path.is_dir() else path
     try:
         backend = Tokenizer.from_file(str(file))
-        beside = [file.with_name(settings) for settings in _SETTINGS]
-        found = [json.loads(settings.read_bytes()) for settings in beside if settings.is_file()]
+        settings = _settings(file.parent)
         # The settings may name tokens that tokenizer.json lacks. As in transformers, those get the next ids.
-        settings = {key: value for part in found for key, value in part.items() if value is not None}
-        numbered = sorted(settings.get("added_tokens_decoder", {}).items(), key=lambda item: int(item[0]))
+        numbered = sorted(settings["added_tokens_decoder"].items(), key=lambda item: int(item[0]))
         named = [value for key, value in settings.items() if key.endswith(("_token", "_special_tokens"))]
         added = {token.content for token in backend.get_added_tokens_decoder().values()}
         backend.add_special_tokens([t for t in _contents([[token for _, token in numbered], named]) if t not in added])
     except Exception as error:  # tokenizers raises nothing narrower.
         raise ValueError(f"Tokenizer {name!r} has no readable tokenizer.json and settings: {error}") from None
-    return _from_backend(backend, settings, None if is_local else name)
+
+    folder = file.parent if file.name == "tokenizer.json" and any(file.parent.glob("*config.json")) else None
+    return replace(_from_backend(backend, settings), hub_name=None if is_local else name, folder=folder)
+
+
+def _settings(folder: Path) -> dict[str, Any]:
+    """tokenizer_config.json; and with one from before `added_tokens_decoder`, also the two files that it replaced."""
+    files = (folder / name for name in _SETTINGS)
+    found: list[dict[str, Any]] = [json.loads(file.read_bytes()) if file.is_file() else {} for file in files]
+    config, special, added = found
+    if "added_tokens_decoder" in config:
+        return config
+    return config | special | {"added_tokens_decoder": {i: token for token, i in added.items()}}
 
 
 def _contents(setting: Any) -> list[str]:
@@ -140,7 +165,7 @@ def _download(name: str, token: bool | str | None) -> Path:
             f"Unknown tokenizer {name!r}: it is no local path, and the Hub gave no tokenizer.json for it "
             f"({type(error).__name__}). Check the name, your login and your connection."
         ) from None
-    for settings in _SETTINGS:
+    for settings in (*_SETTINGS, "config.json"):
         with suppress(EntryNotFoundError):
             hf_hub_download(name, settings, token=token)
     return file

@@ -65,7 +65,7 @@ class TokenSource(Source):
     @model_validator(mode="after")
     def _check_text(self) -> Self:
         if self.text and self.tokenizer is None:
-            raise ValueError("text=True needs a tokenizer to take its words from: pass tokenizer= with it.")
+            raise ValueError("text=True needs a tokenizer to take its words from: pass tokenizer= in the same call.")
         if self.text and self.tokenizer.is_at_hand:  # If not, the words are fetched and checked when they are needed.
             self._spelling()
         return self
@@ -134,6 +134,12 @@ class TokenSource(Source):
     @property
     def _eos(self) -> int | None:
         return None
+
+    @property
+    def _telltale_pad(self) -> int | None:
+        """The pad id, if rows are padded and it is no usable id, so that padding shows without a mask."""
+        is_padded = (self.min_seq_len or self.seq_len) < self.seq_len or self.pad_token_id == self._eos
+        return self.pad_token_id if is_padded and self.vocabulary.ranks_of(np.array(self.pad_token_id)) < 0 else None
 
     @property
     def _frequencies(self) -> Frequencies:

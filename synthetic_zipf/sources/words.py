@@ -30,7 +30,7 @@ class Words:
 
     def spelling(self) -> Spelling:
         if not self.is_at_hand and self.name is not None:
-            _remember(spelling_of(load_tokenizer(self.name)))
+            _remember(spelling_of(load_tokenizer(self.name).as_used()))
         if not self.is_at_hand:
             origin = "has no Hub name" if self.name is None else f"differs from today's {self.name!r}"
             raise ValueError(
@@ -61,7 +61,7 @@ def with_tokenizer_read(params: dict[str, Any]) -> dict[str, Any]:
     if isinstance(tokenizer, Words | Mapping):
         words = WordsOfTokenizer().check(tokenizer, "tokenizer")
         return params | {"tokenizer": words if has_text else None}
-    loaded, words = load_tokenizer(tokenizer), None
+    loaded, words = load_tokenizer(tokenizer).as_used() if has_text else load_tokenizer(tokenizer), None
     vocabulary = loaded.params()
     check_agrees(params, vocabulary)
     if has_text:

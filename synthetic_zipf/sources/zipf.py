@@ -30,6 +30,7 @@ class Zipf(LanguageSource):
 @dataclass(frozen=True)
 class _Independent(Law):
     marginal: Categorical
+    order: int = 0
 
     def draw(self, streams: Streams, documents: Documents) -> Ranks:
         return self.marginal.draw(streams["tokens"], documents.rows, documents.width)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from synthetic_zipf.foundations.user_arrays import integer_array
 from synthetic_zipf.sampling.draws import Indices, Streams
 from synthetic_zipf.sources import as_source
 from synthetic_zipf.sources.base import Source
@@ -66,7 +67,10 @@ class TorchDataset(torch.utils.data.Dataset[dict[str, Any]]):
         return row + self._size if -self._size <= row < 0 else row
 
     def _row_numbers(self, indices: Any) -> range | Indices:
-        return checked_rows([self._row_number(index) for index in indices], self.split, self._size)
+        rows = integer_array(indices, "indices")
+        if rows.dtype.kind == "i" and rows.min(initial=0) < 0:
+            rows = np.where((rows < 0) & (rows >= -self._size), rows.astype(np.int64) + self._size, rows)
+        return checked_rows(rows, self.split, self._size)
 
     def _read(self, rows: range | Indices) -> Rows:
         return self._reader.read(self._streams, rows)

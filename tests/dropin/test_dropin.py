@@ -63,6 +63,7 @@ def test_markov_tokens_use_the_temperature_and_the_whole_vocabulary():
         lambda: sz.SyntheticClassificationDataset(vocab_size=12),
         lambda: sz.SyntheticClassificationDataset(num_classes=199),
         lambda: sz.generate_zipfian_tokens(2, 2, zipf_param=float("nan")),
+        lambda: sz.generate_zipfian_tokens([2, 3], 2),
         lambda: sz.generate_zipfian_markov_tokens(2, 2, vocab_size=2),
         lambda: sz.SyntheticPerplexityDataset(split="eval"),
     ],
@@ -127,6 +128,7 @@ def test_edits_to_a_whole_column_reach_every_way_of_reading():
     dataset.labels[:, :5] = -100
     dataset.attention_mask = dataset.labels != -100
     dataset[1]["labels"].zero_()
+    assert torch.equal(dataset.column("labels"), dataset.labels)
     for data in (dataset, pickle.loads(pickle.dumps(dataset))):
         for batch in (data[:], torch.utils.data.default_collate(list(data)), next(iter(DataLoader(data, 4)))):
             assert torch.equal(batch["input_ids"], original)
@@ -206,6 +208,13 @@ def test_torch_items_are_the_sources_rows(source):
         assert [len(column) for column in batch.values()] == [3] * len(expected[0])
     with pytest.raises(IndexError):
         dataset[-22]
+
+
+def test_a_mask_is_not_taken_for_row_numbers():
+    dataset = sz.training.TorchDataset(sz.Zipf(num_samples=2))
+    for mask in ([False, True], np.array([False, True]), torch.tensor([False, True])):
+        with pytest.raises(ValueError, match="row numbers"):
+            dataset[mask]
 
 
 def test_a_huge_dataset_is_lazy():

@@ -63,6 +63,7 @@ def test_the_last_marker_decides_and_the_others_are_of_other_classes(classes, de
     marked = np.searchsorted(source.marker_ids, rows["input_ids"][is_marker]).reshape(6000, decoys + 1)
     assert np.array_equal(marked[:, -1], rows["labels"])
     assert np.array_equal(source.classify(rows), rows["labels"])
+    assert np.array_equal(source.classify({"input_ids": rows["input_ids"]}), rows["labels"])
     assert not (is_marker & ((np.arange(12) == 0) | (np.arange(12) >= lengths[:, None] - 1))).any()
     assert fits(np.bincount(lengths)[decoys + 3 :], [6000 / (10 - decoys)] * (10 - decoys)) > P_FLOOR
     for decoy in marked[:, :-1].T:

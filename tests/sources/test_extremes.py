@@ -63,7 +63,7 @@ def test_any_ids_get_a_score(source, dtype, length, seed):
     rng, limits = np.random.default_rng(seed), np.iinfo(dtype)
     odd = np.array([limits.min, limits.max], dtype), np.array([-100, -1, source.vocab_size, 2**32 + 1]).astype(dtype)
     ids, positions = rng.choice(np.concatenate([*odd, np.arange(4, dtype=dtype).repeat(6)]), (2, 3, length))
-    scores = source.log_prob(ids, rng.integers(2, size=ids.shape) | (seed % 2), positions)
+    scores = source.log_prob(ids, (rng.integers(2, size=ids.shape) | seed % 2) & (ids != -100), positions)
     assert (scores < 1e-9).all()
 
 

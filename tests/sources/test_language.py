@@ -177,6 +177,31 @@ def test_log_prob_takes_labels_and_whole_batches():
     assert np.array_equal(source.log_prob({name: torch.from_numpy(a) for name, a in rows.items()}), scores)
 
 
+def test_padding_that_is_never_drawn_needs_no_mask():
+    for source in (sz.Markov(min_seq_len=1), sz.Recall(min_seq_len=1, eos_token_id=7)):
+        rows = source.rows("train", range(50))
+        assert np.array_equal(source.log_prob(rows["input_ids"]), source.log_prob(rows))
+        assert np.array_equal(source.unigram_log_prob(rows["labels"]), source.unigram_log_prob(rows))
+    assert np.isneginf(sz.Markov().log_prob([5, 0])[1])
+
+
+def test_masks_may_be_floats_and_one_row_may_serve_all():
+    source, ids = sz.Markov(), torch.tensor([[3, 4, 5], [6, 7, 8]])
+    expected = source.log_prob(ids, [[1, 1, 0]] * 2, [[0, 0, 1]] * 2)
+    assert np.array_equal(source.log_prob(ids, torch.tensor([[1.0, 1, 0]]), torch.tensor([[0, 0, 1]])), expected)
+    with pytest.raises(ValueError, match="attention_mask must hold integers"):
+        source.log_prob(ids, [[1, 0.5, 0]])
+
+
+@pytest.mark.parametrize("source", [sz.Recall.tiny(), sz.Markov(seq_len=32, min_seq_len=9, eos_token_id=0)])
+def test_log_prob_refuses_labels_that_hide_what_later_tokens_depend_on(source):
+    rows = source.rows("train", range(9))
+    with pytest.raises(ValueError, match="-100 hides tokens"):
+        source.log_prob(np.where(np.arange(32) < 3, -100, rows["labels"]))
+    left_padded = np.pad(rows["labels"], [(0, 0), (3, 0)], constant_values=-100)
+    assert np.array_equal(source.log_prob(left_padded, left_padded != -100)[:, 3:], source.log_prob(rows))
+
+
 def test_log_prob_refuses_packed_rows_that_it_would_score_wrongly():
     source = sz.Markov(vocab_size=64, seq_len=16, min_seq_len=2, packed=True)
     rows = source.rows("train", range(50))
@@ -184,3 +209,5 @@ def test_log_prob_refuses_packed_rows_that_it_would_score_wrongly():
         source.log_prob(rows["input_ids"])
     with pytest.raises(ValueError, match="pass positions as position_ids="):
         source.log_prob(rows["input_ids"], rows["position_ids"])
+    independent = sz.Zipf(vocab_size=64, seq_len=16, min_seq_len=2, packed=True)
+    assert np.array_equal(independent.log_prob(rows["input_ids"]), independent.log_prob(rows))

@@ -80,7 +80,7 @@ def test_a_tokenizer_that_adds_its_own_space_or_truncates_and_pads():
         (None, {}, "text=True needs a tokenizer"),
         (trained(corpus=["a b c"], pre_tokenizer=tk.pre_tokenizers.Whitespace()), {}, "fewer than two whole words"),
         (trained(corpus=[" of the", " in the", " the"]), {}, "keeps words apart"),
-        (trained(pre_tokenizer=tk.pre_tokenizers.Whitespace(), dropout=0.3), {}, "tokenise back"),
+        (trained(pre_tokenizer=tk.pre_tokenizers.Whitespace(), dropout=1e-6), {}, "dropout off"),
         (tf.ByT5Tokenizer(), {}, "needs a fast tokenizer"),
         (word_level(), {"packed": True, "min_seq_len": 2}, "leave out packed=True"),
         (word_level(), {"eos_token_id": 3}, "eos_token_id=3 would not come back"),
@@ -90,6 +90,15 @@ def test_a_tokenizer_that_adds_its_own_space_or_truncates_and_pads():
 def test_what_cannot_come_back_is_refused(backend, params, message):
     with pytest.raises(ValueError, match=message):
         sz.Markov(tokenizer=backend, text=True, **params)
+
+
+def test_a_folder_gives_the_words_that_transformers_would(tmp_path):
+    vocabulary = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "Paris", *WORDS]
+    tf.BertTokenizer({token: i for i, token in enumerate(vocabulary)}, do_lower_case=False).save_pretrained(tmp_path)
+    settings = tmp_path / "tokenizer_config.json"
+    settings.write_text(json.dumps(json.loads(settings.read_text()) | {"do_lower_case": True}))
+    source = sz.Zipf(tokenizer=tmp_path, text=True, zipf_param=0, num_samples=20)
+    assert encoded(tf.AutoTokenizer.from_pretrained(tmp_path).backend_tokenizer, source) == real_tokens(source)
 
 
 def test_a_description_holds_a_digest_and_neither_words_nor_a_path(tmp_path, monkeypatch):

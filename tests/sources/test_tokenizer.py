@@ -69,6 +69,14 @@ def test_a_path_and_its_object_draw_no_added_token(settings, tmp_path):
     assert sz.tokenizer_params(tokenizer)["excluded_token_ids"] == [64]
 
 
+def test_the_files_of_older_tokenizers_count_too(tmp_path):
+    tiny.tokenizer().save_pretrained(tmp_path)
+    (tmp_path / "added_tokens.json").write_text('{"<new>": 64}')
+    (tmp_path / "special_tokens_map.json").write_text('{"pad_token": "t9"}')
+    expected = {"vocab_size": 65, "min_token_id": 1, "excluded_token_ids": [9, 64], "pad_token_id": 9}
+    assert sz.tokenizer_params(tmp_path) == sz.tokenizer_params(tf.AutoTokenizer.from_pretrained(tmp_path)) == expected
+
+
 def test_a_new_tokenizer_replaces_the_old_vocabulary_and_clashes_with_a_given_one():
     source = sz.Markov(vocab_size=9, excluded_token_ids=[3]).replace(tokenizer=tiny.tokenizer())
     assert source == sz.Markov(vocab_size=64)
