@@ -12,13 +12,13 @@ from numpy.typing import NDArray
 
 from synthetic_zipf.entropy.containers import Batch, arrow_array, batches, is_arrow, is_numeric_array
 from synthetic_zipf.entropy.words import Words
-from synthetic_zipf.foundations.refusals import brief
 from synthetic_zipf.foundations.user_arrays import integer_array
 from synthetic_zipf.sampling.draws import Indices
 from synthetic_zipf.sources.boundaries import Mask, continues_document, real_tokens
 
 _BLOCK_TOKENS = 1 << 18
 _STRINGS = (pa.string(), pa.large_string(), pa.string_view())
+_CAST_TO_STRINGS = (*_STRINGS, pa.binary(), pa.large_binary(), pa.binary_view(), pa.null())
 
 
 class Block(NamedTuple):
@@ -38,11 +38,17 @@ class FlatRows(NamedTuple):
     lengths: NDArray[Any]
     attention_mask: NDArray[Any] | None
     position_ids: NDArray[Any] | None
+    continues: bool
 
     @classmethod
     def of(cls, batch: Batch) -> "FlatRows":
         name = batch.name or "input_ids"
-        ids, lengths = _flatten(batch.values, name)
+        try:
+            ids, lengths = _flatten(batch.values, name)
+        except ValueError:
+            if name.endswith("input_ids"):
+                raise
+            raise ValueError(f"{name} must hold one text, or one list of token ids, in each row.") from None
 
         def alike(column: Any, other: str) -> NDArray[Any] | None:
             if column is None:
@@ -50,26 +56,35 @@ class FlatRows(NamedTuple):
             values, its_lengths = _flatten(column, other)
             if not np.array_equal(lengths, its_lengths):
                 raise ValueError(f"{other} and {name} differ in shape.")
+            if values.dtype.kind == "i" and other == "attention_mask" and values.min(initial=0) < 0:
+                raise ValueError("attention_mask has negative values: use 1 for a token and 0 for padding.")
             return values
 
-        return cls(
-            ids, lengths, alike(batch.attention_mask, "attention_mask"), alike(batch.position_ids, "position_ids")
-        )
+        mask, positions = alike(batch.attention_mask, "attention_mask"), alike(batch.position_ids, "position_ids")
+        if positions is None and batch.seq_lengths is not None:
+            positions = _packed_positions(lengths, *_flatten(batch.seq_lengths, "seq_lengths"))
+        return cls(ids, lengths, mask, positions, batch.continues)
+
+    def empty_rows(self) -> int:
+        """How many rows have no real token."""
+        so_far = np.append(0, real_tokens(self.ids, self.attention_mask).cumsum())
+        return int(np.count_nonzero(np.diff(so_far[self.lengths.cumsum()], prepend=0) == 0))
 
     def blocks(self) -> Iterator[Block]:
         row_starts = self.lengths.cumsum() - self.lengths
         for start in range(0, len(self.ids), _BLOCK_TOKENS):
             overlap = min(start, 1)  # The token before a block says whether its first one continues a document.
             part = slice(start - overlap, start + _BLOCK_TOKENS)
-            ids = self.ids[part]
+            ids = np.ascontiguousarray(self.ids[part], np.int64)  # First, since a uint64 may turn into -100.
             mask, positions = (a if a is None else a[part] for a in (self.attention_mask, self.position_ids))
             real = real_tokens(ids, mask)
             ids, real, continues = ids[overlap:], real[overlap:], continues_document(real, positions)[overlap:]
             continues[row_starts[slice(*row_starts.searchsorted([start, start + len(ids)]))] - start] = False
+            continues[0] |= self.continues and not start
             if not real.all():
                 ids, continues = ids[real], continues[real]
             if len(ids):
-                yield Block(np.ascontiguousarray(ids, np.int64), continues)
+                yield Block(ids, continues)
 
 
 def blocks(data: Any) -> Iterator[Block]:
@@ -102,23 +117,37 @@ def is_text(batch: Batch) -> bool:
 
 
 def is_missing(cell: Any) -> bool:
-    """Whether a cell is None, or NaN as pandas writes an empty one."""
-    return cell is None or (isinstance(cell, float) and math.isnan(cell))
+    """Whether a cell is None, or NaN or NA as pandas writes an empty one."""
+    is_nan = isinstance(cell, float) and math.isnan(cell)
+    return cell is None or is_nan or cell is getattr(sys.modules.get("pandas"), "NA", None)
+
+
+def _packed_positions(rows: NDArray[Any], documents: NDArray[Any], documents_per_row: NDArray[Any]) -> Indices:
+    """Each token's place in its document, from the lengths of the rows and of the documents that fill them."""
+    ends = np.append(0, documents.astype(np.int64).cumsum())
+    if (documents < 0).any() or not np.array_equal(ends[documents_per_row.cumsum()], rows.cumsum()):
+        raise ValueError("seq_lengths must add up to the length of each row.")
+    positions: Indices = np.arange(ends[-1]) - ends[:-1].repeat(np.diff(ends))
+    return positions
+
+
+def _integers(values: Any, name: str) -> NDArray[Any]:
+    return integer_array(values, name, whole_floats=name == "attention_mask")  # As `torch.ones` makes one.
 
 
 def _flatten(column: Any, name: str) -> tuple[NDArray[Any], NDArray[Any]]:
     """A column's values in one array, and the length of each row."""
     if is_numeric_array(column):
-        array = np.atleast_1d(integer_array(column, name))
+        array = np.atleast_1d(_integers(column, name))
         return array.reshape(-1), np.full(math.prod(array.shape[:-1]), array.shape[-1])
     if is_arrow(column):
         return _flatten_arrow(arrow_array(column), name)
     torch = sys.modules.get("torch")
     if torch and len(column) and all(type(row) is torch.Tensor and row.ndim == 1 for row in column):
-        return integer_array(torch.cat(list(column)), name), np.array([row.numel() for row in column])
-    rows = [integer_array([] if is_missing(row) else row, name) for row in column]
+        return _integers(torch.cat(list(column)), name), np.array([row.numel() for row in column])
+    rows = [_integers([] if is_missing(row) else row, name) for row in column]
     if not rows or rows[0].ndim == 0:
-        return _flatten(integer_array(rows, name), name)
+        return _flatten(_integers(rows, name), name)
     if any(row.ndim == 0 for row in rows):
         raise ValueError(f"{name} mixes rows and single ids: pass one or the other.")
     lengths = [length for row in rows for length in row.shape[-1:] * math.prod(row.shape[:-1])]  # A row may be a batch.
@@ -132,15 +161,15 @@ def _flatten_arrow(column: pa.Array, name: str) -> tuple[NDArray[Any], NDArray[A
     if lengths is None and column.null_count == len(column):
         return np.zeros(0, np.int64), np.zeros(len(column), np.int64)
     if lengths is None or column.null_count:
-        found = "a null" if column.null_count else brief(column[0].as_py())
+        found = "a null" if column.null_count else f"a single {column.type}"
         raise ValueError(f"{name} must hold a list of integers in each row, but has {found}.")
-    return integer_array(column.to_numpy(zero_copy_only=False), name), lengths
+    return _integers(column.to_numpy(zero_copy_only=False), name), lengths
 
 
 def _word_blocks(batch: Batch, words: Words) -> Iterator[Block]:
     try:
         texts = arrow_array(batch.values) if is_arrow(batch.values) else pa.array(list(batch.values), from_pandas=True)
-        if pa.types.is_integer(texts.type) or pa.types.is_floating(texts.type):
+        if texts.type not in _CAST_TO_STRINGS:
             raise pa.ArrowTypeError
         ids, rows = words.of(texts.cast(pa.large_string()))
     except pa.ArrowException:

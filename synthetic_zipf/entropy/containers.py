@@ -3,7 +3,7 @@
 import math
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
-from itertools import chain, islice
+from itertools import chain, groupby, islice
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -11,9 +11,13 @@ import numpy as np
 import pyarrow as pa
 
 from synthetic_zipf.foundations.refusals import brief
+from synthetic_zipf.foundations.user_arrays import IGNORE_INDEX
+from synthetic_zipf.sources.base import Source
 
 _BATCH_TOKENS = 1 << 20
 _MAX_BATCH_ROWS = 1 << 10
+_RECORDS_TO_SEARCH = 100_000  # A column that none of so many has is misnamed, and the input may never end.
+_LAYOUT = ("attention_mask", "position_ids", "seq_lengths")
 _MOST_COLUMNS = 4  # More sequences than this side by side are taken for the rows of a batch.
 _TRANSPOSED = (
     "Each cell is a list of tensors, as when a DataLoader turns rows of lists on their side: "
@@ -26,9 +30,17 @@ _UNNAMED = (
 
 
 class NoSuchColumnError(ValueError):
+    def __init__(self, wanted: Sequence[str], names: Iterable[str]) -> None:
+        super().__init__(wanted, list(names))
+
+    @property
+    def names(self) -> str:
+        """The columns that there are, cut to fit in a message."""
+        listed = str(self.args[1])
+        return listed if len(listed) <= 200 else f"{listed[:200]}...]"
+
     def __str__(self) -> str:
-        wanted, names = self.args
-        return f"There is no {' or '.join(wanted)} column among {names}: rename the column to measure."
+        return f"There is no {' or '.join(self.args[0])} column among {self.names}: rename the column to measure."
 
 
 class Batch(NamedTuple):
@@ -38,11 +50,17 @@ class Batch(NamedTuple):
     values: Any
     attention_mask: Any = None
     position_ids: Any = None
+    seq_lengths: Any = None
+    """The lengths of the documents in each row, as TRL packs them."""
+    continues: bool = False
+    """Whether the first row carries on from the batch before."""
 
 
 def batches(data: Any, wanted: Sequence[str] = ("input_ids", "text")) -> Iterator[Batch]:
     """`data` in order. Where it has columns, the first of `wanted` among them is read."""
     datasets = sys.modules.get("datasets")  # Whoever holds a dataset has imported it.
+    if isinstance(data, Source):
+        raise ValueError("A source has its figures in source.metrics(); for those of a sample, pass its dataset.")
     if is_numeric_array(data):
         yield from _sliced(Batch(None, data))
     elif isinstance(data, Mapping) or _is_named_pandas(data, wanted):
@@ -84,15 +102,17 @@ def arrow_array(column: Any) -> pa.Array:
 
 
 def choose_columns(names: Iterable[str], wanted: Sequence[str]) -> tuple[str, dict[str, str]]:
-    """The column to read, and which columns hold its mask and positions."""
+    """The column to read, and which columns lay it out."""
     names = list(names)
     name = next((name for name in wanted if name in names), None)
     if name is None:
         raise NoSuchColumnError(wanted, names)
+    if names.count(name) > 1:
+        raise ValueError(f"Several columns are named {name}: keep one.")
     if not name.endswith("input_ids") and "input_ids" in names:
         return name, {}  # The mask is that of input_ids.
     prefix = name.removesuffix("input_ids") if name.endswith("input_ids") else ""
-    return name, {role: prefix + role for role in ("attention_mask", "position_ids") if prefix + role in names}
+    return name, {role: prefix + role for role in _LAYOUT if prefix + role in names}
 
 
 def _is_named_pandas(data: Any, wanted: Sequence[str]) -> bool:
@@ -108,31 +128,37 @@ def _table_batches(table: Any, names: Iterable[str], wanted: Sequence[str]) -> I
     name, layout = choose_columns(names, wanted)
     values = [table[name]] if isinstance(table[name], str) else table[name]
     if isinstance(values, Mapping) or not isinstance(values, Sized):
-        raise ValueError(f"{name} must hold rows of text or token ids, not {brief(values)}.")
+        raise ValueError(f"{name} must hold rows of text or token ids, not one {type(values).__name__}.")
     return _sliced(Batch(name, values, **{role: table[column] for role, column in layout.items()}))
 
 
 def _sliced(batch: Batch) -> Iterator[Batch]:
     """Cuts a long batch between rows, so that no step copies all of it."""
-    name, *columns = batch
+    name, *columns, _ = batch
     is_small = is_numeric_array(batch.values) and math.prod(batch.values.shape) <= _MAX_BATCH_ROWS * 64
     if is_small or _is_token(first := _first(batch.values)):
         yield batch
         return
     step = _batch_rows(first)
     for start in range(0, max(len(column) for column in columns if column is not None), step):
-        yield Batch(name, *(None if column is None else column[start : start + step] for column in columns))
+        parts: list[Any] = [None if column is None else column[start : start + step] for column in columns]
+        yield Batch(name, *parts)
 
 
 def _dataset_batches(dataset: Any, wanted: Sequence[str]) -> Iterator[Batch]:
-    is_transformed = getattr(dataset, "format", {}).get("type") == "custom"
-    if not is_transformed:
+    if getattr(dataset, "format", {}).get("type") != "custom":  # Only a transform changes what the rows hold.
         dataset = dataset.with_format(None)
+        if dataset.column_names is None:  # A stream whose records may each have other columns.
+            yield from _row_batches(iter(dataset), wanted)
+            return
+        name, layout = choose_columns(dataset.column_names, wanted)
+        dataset = dataset.select_columns([name, *layout.values()])  # So no image or sound is decoded.
+        tables = dataset.with_format("arrow")
+    else:
+        tables = dataset
     for first in islice(dataset, 1):
         name, layout = choose_columns(first, wanted)
-        if not is_transformed:
-            dataset = dataset.select_columns([name, *layout.values()]).with_format("arrow")
-        for table in dataset.iter(_batch_rows(first[name])):
+        for table in tables.iter(_batch_rows(first[name])):
             yield Batch(name, table[name], **{role: table[column] for role, column in layout.items()})
 
 
@@ -153,24 +179,51 @@ def _rows(data: Any) -> Iterator[Any]:
 
 def _row_batches(rows: Iterator[Any], wanted: Sequence[str]) -> Iterator[Batch]:
     """Each of `rows` is a token, a text, a sequence, a dict of columns, or a whole batch or table."""
-    name = None
+    name, lacking = None, 0
+    names: dict[str, None] = {}  # The columns that any record has had so far.
     for first in rows:
         if _is_token(first):
-            yield Batch(None, np.array([first, *rows]))
+            yield from _token_batches(chain([first], rows))
         elif _is_table(first, wanted):
             yield from batches(first, wanted)
         elif isinstance(first, Mapping):
             records = [first, *islice(rows, min(map(_batch_rows, first.values()), default=1))]
-            names = dict.fromkeys(chain([name] if name else [], *records))  # Later records may all lack the column.
+            names = dict.fromkeys(chain([name] if name else names, *records))
+            if not name and not any(column in names for column in wanted):
+                if (lacking := lacking + len(records)) >= _RECORDS_TO_SEARCH:
+                    break
+                yield Batch(None, [None] * len(records))
+                continue
             name, layout = choose_columns(names, [name] if name else wanted)
-            if _is_token(cell := first.get(name)):
-                raise ValueError(f"{name} must hold text or a list of token ids in each row, but has {brief(cell)}.")
-            columns = {role: [record.get(column) for record in records] for role, column in layout.items()}
-            yield Batch(name, [record.get(name) for record in records], **columns)
+            yield from _record_batches(records, name, layout)
         elif _is_unnamed_columns(first):
             raise ValueError(_UNNAMED)
         else:
             yield Batch(None, [first, *islice(rows, _batch_rows(first))])
+    if lacking and not name:
+        raise NoSuchColumnError(wanted, names)
+
+
+def _token_batches(tokens: Iterator[Any]) -> Iterator[Batch]:
+    """One row, which may never end."""
+    continues = False
+    while part := list(islice(tokens, _BATCH_TOKENS)):
+        yield Batch(None, np.array(part), continues=continues)
+        continues = bool(part[-1] != IGNORE_INDEX)
+
+
+def _record_batches(records: list[Any], name: str, layout: dict[str, str]) -> Iterator[Batch]:
+    """A batch for each run of records that have the same columns of `layout`."""
+    if _is_token(records[0].get(name)):
+        raise ValueError(f"{name} must hold text or a list of token ids in each row, but has a single number.")
+
+    def roles_of(record: Any) -> list[str]:
+        return [role for role, column in layout.items() if record.get(column) is not None]
+
+    for roles, group in groupby(records, roles_of) if layout else [([], iter(records))]:
+        run = list(group)
+        columns: dict[str, Any] = {role: [record[layout[role]] for record in run] for role in roles}
+        yield Batch(name, [record.get(name) for record in run], **columns)
 
 
 def _is_table(item: Any, wanted: Sequence[str]) -> bool:
@@ -178,7 +231,7 @@ def _is_table(item: Any, wanted: Sequence[str]) -> bool:
     if not isinstance(item, Mapping):
         return _is_named_pandas(item, wanted) or _is_arrow_table(item) or hasattr(item, "column_names")
     cell = next((item[name] for name in wanted if name in item), None)
-    if not isinstance(cell, list) or not cell or _is_token(cell[0]):
+    if not isinstance(cell, list | np.ndarray) or is_numeric_array(cell) or not len(cell) or _is_token(cell[0]):
         return False
     if len(cell) > 1 and all(hasattr(row, "detach") and row.shape == cell[0].shape for row in cell):
         raise ValueError(_TRANSPOSED)

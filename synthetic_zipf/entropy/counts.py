@@ -72,6 +72,8 @@ class PairCounts:
         self._merge()
         if not (pairs := self._previous.counts.sum()):
             return None
+        if sum(len(keys) for keys, _ in self._buckets) == np.count_nonzero(self._previous.counts):
+            return 0.0  # Each token has one successor. The difference below would leave a rounding error.
         joint = sum(entropy_terms(counts / pairs).sum() for _, counts in self._buckets if len(counts)) / NATS_PER_BIT
         return max(0.0, float(joint) - entropy_bits(self._previous.counts))
 

@@ -11,7 +11,6 @@ from synthetic_zipf.entropy.counts import PairCounts, TokenCounts
 from synthetic_zipf.entropy.windows import WindowCounts
 from synthetic_zipf.parameters.numbers import check_whole
 from synthetic_zipf.sampling.information import entropy_bits
-from synthetic_zipf.sources.base import Source
 
 MAX_BIGRAM_TOKENS = 10**8
 """Distinct pairs keep growing with the sample, so only this many tokens count towards the second entropy."""
@@ -34,8 +33,6 @@ def measure(data: Any, max_tokens: int | None = None) -> dict[str, Any]:
     datasets = sys.modules.get("datasets")
     if datasets and isinstance(data, datasets.DatasetDict | datasets.IterableDatasetDict):
         return {str(name): measure(split, max_tokens) for name, split in data.items()}
-    if isinstance(data, Source):
-        raise ValueError("A source has its figures in source.metrics(); to measure a sample, pass its dataset.")
     return measure_blocks(blocks(data), max_tokens)
 
 

@@ -16,7 +16,6 @@ from synthetic_zipf.entropy.blocks import FlatRows, is_missing, is_text
 from synthetic_zipf.entropy.containers import Batch, NoSuchColumnError, arrow_array, batches, is_arrow
 from synthetic_zipf.fitting.formats import CODECS, CorpusFile, find_files
 from synthetic_zipf.fitting.readers import as_text, read_table
-from synthetic_zipf.foundations.refusals import brief
 from synthetic_zipf.sampling.draws import Indices
 
 PIECE_LENGTH = 1 << 14
@@ -48,7 +47,9 @@ class Corpus:
                 self._files = find_files(chain(head, items), format)
             elif items is data:
                 self._data = chain(head, items)
-        self.is_stream = self._files is None and not hasattr(data, "__len__")
+        if self._files and "text" not in wanted and all(file.format == "text" for file in self._files):
+            raise ValueError(f"Plain text has no column {wanted[0]!r}: for a table, give --format (or format=).")
+        self.is_stream = self._files is None and not _has_length(data)
         """Whether the input may never end."""
 
     def __iter__(self) -> Iterator[Piece]:
@@ -65,7 +66,7 @@ class Corpus:
                 with _explained(str(file.path)), pa.OSFile(str(file.path)) as raw:
                     stream, end = pa.input_stream(raw, compression=file.codec), bar.n + size
                     if file.format == "text":
-                        pieces = _between_words(_text_chunks(as_text(stream)))
+                        pieces = self._document_pieces(_text_chunks(as_text(stream)))
                     else:
                         pieces = self._table_pieces(read_table(stream, file, self._wanted))
                     for number, piece in enumerate(pieces):
@@ -74,14 +75,23 @@ class Corpus:
                         yield piece
                 bar.update(end - bar.n)
 
+    def _document_pieces(self, chunks: Iterator[str]) -> Iterator[Piece]:
+        first = next(chunks, "")
+        if first.strip() or len(first) == PIECE_LENGTH:
+            yield from _between_words(chain([first], chunks))
+        else:
+            self.empty_records += 1
+
     def _table_pieces(self, parts: Iterable[Batch]) -> Iterator[Piece]:
         for batch in parts:
             yield from self._text_pieces(batch) if is_text(batch) else self._id_pieces(FlatRows.of(batch))
 
     def _text_pieces(self, batch: Batch) -> Iterator[Piece]:
-        for cell in arrow_array(batch.values).to_pylist() if is_arrow(batch.values) else batch.values:
+        for stored in arrow_array(batch.values).to_pylist() if is_arrow(batch.values) else batch.values:
+            cell = stored.decode() if isinstance(stored, bytes) else stored
             if not (isinstance(cell, str) or is_missing(cell)):
-                raise ValueError(f"{batch.name} has {brief(cell)}: choose a column of text with --column (or column=).")
+                found = f"{batch.name or 'it'} has a cell of type {type(cell).__name__}"
+                raise ValueError(f"{found}: choose a column of text with --column (or column=).")
             if not isinstance(cell, str) or not cell or cell.isspace():
                 self.empty_records += 1
             elif len(text := cell.replace("\r\n", "\n")) <= PIECE_LENGTH:
@@ -90,11 +100,20 @@ class Corpus:
                 yield from _between_words(text[i : i + PIECE_LENGTH] for i in range(0, len(text), PIECE_LENGTH))
 
     def _id_pieces(self, rows: FlatRows) -> Iterator[Piece]:
-        self.empty_records += int(np.count_nonzero(rows.lengths == 0))
+        self.empty_records += rows.empty_rows()
         for ids, continues in rows.blocks():
             cuts = np.union1d(np.flatnonzero(~continues), np.arange(0, len(ids), PIECE_LENGTH))
             # Copies, so that a piece which is kept does not keep its whole block.
             yield from map(Piece, map(np.copy, np.split(ids, cuts[1:])), continues[cuts].tolist())
+
+
+def _has_length(data: Any) -> bool:
+    """A `DataLoader` has the method even where its dataset is a stream."""
+    try:
+        len(data)
+    except TypeError:
+        return False
+    return True
 
 
 @contextmanager
@@ -103,9 +122,8 @@ def _explained(subject: str) -> Iterator[None]:
     try:
         yield
     except NoSuchColumnError as error:
-        wanted, names = error.args
-        remedy = f"choose one of {names} with --column (or column=)"
-        raise ValueError(f"{subject} has no column {wanted[0]!r}: {remedy}.") from None
+        remedy = f"choose one of {error.names} with --column (or column=)"
+        raise ValueError(f"{subject} has no column {error.args[0][0]!r}: {remedy}.") from None
     except UnicodeDecodeError:
         raise ValueError(
             f"{subject} is binary, or text in another encoding than UTF-8: save it as UTF-8. "

@@ -4,6 +4,7 @@ import glob
 import os
 from collections.abc import Iterable
 from fnmatch import fnmatch
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,10 +29,11 @@ FORMATS = {
 _FORMAT_OF = {f".{suffix}": name for name, suffixes in FORMATS.items() for suffix in suffixes}
 CODECS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2", ".lz4": "lz4"}
 
-# What `datasets`, the Hub, Spark and `export` keep beside the data.
+# What authors, `datasets`, Spark, `export` and file managers keep beside the data, in lower case.
 _NOT_DATA = (
-    *("README", "README.md", "LICENSE", "LICENSE.md", "LICENSE.txt", "_SUCCESS", "_*metadata", "*.manifest.json"),
+    *map("".join, product(("readme", "license", "licence", "copying"), ("", ".md", ".txt", ".rst"))),
     *("dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json", "cache-*.arrow"),
+    *("_success", "_*metadata", "_started_*", "_committed_*", "*.manifest.json", "thumbs.db", "desktop.ini"),
 )
 
 
@@ -66,8 +68,12 @@ def _expand(name: str) -> list[Path]:
 
 
 def _is_data(path: Path) -> bool:
-    is_aside = "__pycache__" in path.parts or any(fnmatch(path.name, pattern) for pattern in _NOT_DATA)
-    return not is_aside and path.is_file()
+    is_aside = "__pycache__" in path.parts or any(fnmatch(path.name.lower(), pattern) for pattern in _NOT_DATA)
+    if is_aside or (target := Path(os.path.realpath(path))).is_dir():
+        return False
+    if not target.is_file():
+        raise ValueError(f"{path} is a broken link, a pipe or a device: only regular files are read.")
+    return True
 
 
 def _recognise(path: Path, format: str | None) -> CorpusFile:

@@ -1,26 +1,19 @@
 """Reads each format of table as batches of rows."""
 
-import csv
 import io
 import json
-from collections import deque
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice, product
+from itertools import chain, islice
 from typing import Any, TextIO
 
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.csv
 import pyarrow.parquet as pq
 
 from synthetic_zipf.entropy.containers import Batch, batches, choose_columns
+from synthetic_zipf.fitting.delimited import read_column
 from synthetic_zipf.fitting.formats import CorpusFile
 
 _MAX_JSON_CHARACTERS = 1 << 28
-_MAX_CSV_ROW_BYTES = 1 << 23
-_DELIMITERS = {"csv": ",;\t|", "tsv": "\t,;|"}
-_ROWS_TO_TRY = 10_000
-_NUMBERS = r"^[\d\s\[\],.-]+$"
 
 
 def as_text(stream: pa.NativeFile) -> TextIO:
@@ -33,7 +26,8 @@ def read_table(stream: pa.NativeFile, file: CorpusFile, wanted: Sequence[str]) -
         case "json" | "jsonl":
             return batches(_json_records(as_text(stream), wanted), wanted)
         case "csv" | "tsv":
-            return (Batch("text", cells) for cells in _csv(stream, file, wanted))
+            column = read_column(as_text(stream), lambda: _reopened(file), file.format, wanted)
+            return (Batch("text", cells) for cells in column)
         case _:
             tables = _parquet(_seekable(stream), wanted) if file.format == "parquet" else _arrow(_seekable(stream))
             return chain.from_iterable(batches(table, wanted) for table in tables)
@@ -60,92 +54,45 @@ def _arrow(stream: pa.NativeFile) -> Iterator[pa.RecordBatch]:
         yield from pa.ipc.open_stream(stream)
 
 
-def _csv(stream: pa.NativeFile, file: CorpusFile, wanted: Sequence[str]) -> Iterator[pa.Array]:
-    delimiter, heading = _csv_layout(file, wanted)
-    options = (
-        pyarrow.csv.ReadOptions(block_size=_MAX_CSV_ROW_BYTES, use_threads=False),
-        pyarrow.csv.ParseOptions(
-            delimiter=delimiter,
-            quote_char='"' if delimiter != "\t" or _is_quoted(file) else False,
-            newlines_in_values=True,
-            invalid_row_handler=lambda row: "error" if row.text.strip() else "skip",
-        ),
-        pyarrow.csv.ConvertOptions(include_columns=[heading], column_types={heading: pa.string()}),
-    )
-    try:
-        for number, (cells,) in enumerate(table.columns for table in pyarrow.csv.open_csv(stream, *options)):
-            if (
-                number == 0
-                and pc.all(pc.match_substring_regex(cells.filter(pc.not_equal(cells, "")), _NUMBERS)).as_py()
-            ):
-                raise ValueError(f"{heading} holds numbers, not text: save token ids as Parquet, Arrow or JSON Lines.")
-            yield pc.utf8_ltrim(cells, " ") if heading.startswith(" ") else cells  # Typed as `id, text`.
-    except pa.ArrowInvalid as error:
-        if "straddl" not in str(error):
-            raise
-        raise ValueError("a row is past the limit of 8 MiB, or a quote is never closed: use JSON Lines.") from None
-
-
-def _csv_layout(file: CorpusFile, wanted: Sequence[str]) -> tuple[str, str]:
-    """The delimiter under which the header has a wanted column, and that column's heading as it was typed."""
-    with _reopened(file) as text:
-        header = next(filter(str.strip, iter(lambda: text.readline(csv.field_size_limit()), "")), "")
-    headings = {delimiter: next(csv.reader([header], delimiter=delimiter)) for delimiter in _DELIMITERS[file.format]}
-    for name, (delimiter, row) in product(wanted, headings.items()):
-        if matches := [heading for heading in row if heading.strip().lower() == name.strip().lower()]:
-            return delimiter, name if name in matches else matches[0]
-    raise ValueError(
-        f"its first line, the header, has no column {wanted[0]!r}. Choose one of {max(headings.values(), key=len)} "
-        "with --column (or column=), or delete any lines above the header."
-    )
-
-
-def _is_quoted(file: CorpusFile) -> bool:
-    """Whether tab-separated cells are quoted as in CSV. In many files they are not, and a quote is mere text."""
-    with _reopened(file) as text:
-        try:
-            deque(islice(csv.reader(text, delimiter="\t", strict=True), _ROWS_TO_TRY), maxlen=0)
-        except csv.Error as error:
-            return "field limit" in str(error)
-    return True
-
-
 def _reopened(file: CorpusFile) -> TextIO:
     return as_text(pa.input_stream(file.path, compression=file.codec))
 
 
 def _json_records(text: TextIO, wanted: Sequence[str]) -> Iterator[dict[str, Any]]:
-    """The objects of JSON Lines or of one array, in which a bare string or list of ids is a cell.
+    """A record is an object, or a bare cell: a string or a list of ids.
 
     pyarrow's reader has no arrays, and fails on a whole block for one NaN or half of a surrogate pair.
     """
+    values = _json_values(text)
+    head = list(islice(values, 2))
+    if len(head) == 1 and isinstance(head[0], list) and not any(isinstance(item, int) for item in head[0][:1]):
+        head = head[0]  # The file is one array of records.
+    for value in chain(head, values):
+        usual = "input_ids" if isinstance(value, list) else "text"
+        yield value if isinstance(value, dict) else {usual if usual in wanted else wanted[0]: value}
+
+
+def _json_values(text: TextIO) -> Iterator[Any]:
+    """The value on each line; or the whole file's, if the first goes on past its line."""
     lines = enumerate(iter(lambda: text.readline(_MAX_JSON_CHARACTERS), ""), start=1)
-    for number, line in lines:
-        if line.lstrip().startswith("["):
-            values = _parsed(line + text.read(_MAX_JSON_CHARACTERS - len(line)), number)
-            yield from (value if isinstance(value, dict) else _record(value, wanted) for value in values)
-        elif not line.isspace():
-            yield from (_object(*numbered) for numbered in chain([(number, line)], lines) if not numbered[1].isspace())
+    filled = ((number, line) for number, line in lines if not line.isspace())
+    for number, line in islice(filled, 1):
+        yield _parsed(line, number, rest=text)
+    for number, line in filled:
+        yield _parsed(line, number)
 
 
-def _record(cell: Any, wanted: Sequence[str]) -> dict[str, Any]:
-    usual = "input_ids" if isinstance(cell, list) else "text"
-    return {usual if usual in wanted else wanted[0]: cell}
-
-
-def _object(number: int, line: str) -> dict[str, Any]:
-    if not isinstance(record := _parsed(line, number), dict):
-        raise ValueError(f"line {number} is not a JSON object: use one whole object a line, or one array of objects.")
-    return record
-
-
-def _parsed(text: str, first_line: int) -> Any:
+def _parsed(text: str, first_line: int, rest: TextIO | None = None) -> Any:
     if len(text) >= _MAX_JSON_CHARACTERS:
         raise ValueError(f"the JSON at line {first_line} is past the limit of 2^28 characters: split it into lines.")
     try:
         return json.loads(text)
+    except RecursionError:
+        raise ValueError(f"the JSON at line {first_line} is nested too deeply.") from None
     except json.JSONDecodeError as error:
+        if rest and error.pos == len(text):
+            return _parsed(text + rest.read(_MAX_JSON_CHARACTERS - len(text)), first_line)
         line = first_line + min(error.lineno - 1, text.rstrip().count("\n"))
         raise ValueError(
-            f"line {line} is not a JSON object ({error.msg}): use one whole object a line, or one array of objects."
+            f"line {line} is not valid JSON ({error.msg}): use one whole record a line, or one array of records."
         ) from None

@@ -9,7 +9,7 @@ from scipy.optimize import minimize
 
 from synthetic_zipf.entropy.windows import GRAMS, WINDOW
 from synthetic_zipf.fitting.curve import CurveEstimate
-from synthetic_zipf.fitting.twin import Profile, draw_twin, flat_figures
+from synthetic_zipf.fitting.twin import Profile, draw_twin, flat_figures, row_length
 from synthetic_zipf.sampling.draws import Floats, Indices
 from synthetic_zipf.sources.recall import Recall
 
@@ -48,13 +48,13 @@ def search(vocabulary: dict[str, Any], real: Profile, lengths: Indices) -> Recal
     wanted = {name: value for name, value in flat_figures(real.figures).items() if name in TOLERANCES}
     del wanted["unigram_entropy_bits"]  # That gap is the curve's to close.
     tokens = real.figures["tokens"]
-    curve = CurveEstimate(real.curve, tokens)
+    curve, seq_len = CurveEstimate(real.curve, tokens), row_length(lengths)
 
     def source_at(point: Floats) -> Recall:
         params: dict[str, Any] = {
             name: round(float(axis(x)), 3) for (name, axis), x in zip(_AXES.items(), point, strict=True)
         }
-        return Recall(**vocabulary, **params, curve=curve.points(), seq_len=WINDOW, min_lag=1, max_lag=WINDOW)
+        return Recall(**vocabulary, **params, curve=curve.points(), seq_len=seq_len, min_lag=1, max_lag=WINDOW)
 
     def twins(point: Floats, lengths: Indices, enough_tokens: int, turn: int) -> list[Profile]:
         """Each round has seeds of its own, so that the search does not follow one sample's luck."""

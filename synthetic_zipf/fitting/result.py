@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from synthetic_zipf.entropy.windows import GRAMS
+from synthetic_zipf.entropy.windows import GRAMS, WINDOW
 from synthetic_zipf.fitting.plot import plot_fit
 from synthetic_zipf.fitting.sample import Coverage
 from synthetic_zipf.fitting.twin import curve_distance, flat_figures
@@ -99,8 +99,11 @@ class Fit:
             )
         if coverage.empty_records:
             notes.append(f"Skipped {coverage.empty_records:,} records that are empty or lack the column.")
-        if self.real["taylor_exponent"] is None:
-            notes.append("Both sides are measured in documents as short as the corpus's. Longer rows repeat more.")
+        if (seq_len := self.source.seq_len) < WINDOW:
+            notes.append(
+                f"Both sides have the corpus's document lengths. The source's rows have {seq_len} tokens, "
+                "and longer ones repeat more."
+            )
         if self.misses:
             notes.append("The fit cannot reach this corpus on each figure marked MISS.")
         floor = f"{metrics['loss_floor_nats']:.3f} nats"

@@ -98,7 +98,10 @@ def _tokenized(passages: list[_Passage], backend: Any) -> list[_Passage]:
         batch = passages[start : start + _PASSAGES_AT_ONCE]
         # JSON can hold half of a surrogate pair, which no tokenizer takes.
         texts = [str(text).encode(errors="replace").decode() for passage in batch for text, _ in passage.pieces]
-        encodings = iter(backend.encode_batch_fast(texts, add_special_tokens=False))
+        try:
+            encodings = iter(backend.encode_batch_fast(texts, add_special_tokens=False))
+        except Exception as error:  # tokenizers raises nothing narrower.
+            raise ValueError(f"The tokenizer fails on this text: {error}") from None
         for passage in batch:
             pieces = [Piece(np.array(next(encodings).ids, np.int64), piece.continues) for piece in passage.pieces]
             done.append(passage._replace(pieces=pieces))

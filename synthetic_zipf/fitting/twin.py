@@ -52,6 +52,16 @@ def curve_distance(a: Floats, b: Floats) -> float:
     return max(0.0, float(1 - np.minimum(a[:shared], b[:shared]).sum()))
 
 
+def row_length(lengths: Indices) -> int:
+    """The length at which rows repeat about as much as windows of `lengths` do.
+
+    The repeated share grows with the logarithm of the length, so this has the mean of that over the tokens. Long
+    documents fall a little short of a window, as their last one does, and get a whole one.
+    """
+    typical = float(np.exp(np.average(np.log(lengths), weights=lengths)))
+    return WINDOW if typical > 0.8 * WINDOW else max(2, round(typical))
+
+
 def draw_twin(source: LanguageSource, lengths: Indices, split: str = "train") -> Iterator[Block]:
     """One document for each of `lengths`, which are at most a window: the start of a row under twice as long."""
     for halvings in range(WINDOW.bit_length()):

@@ -1,5 +1,7 @@
 """Whatever holds the rows, `measure` gives one answer or a refusal."""
 
+import itertools
+
 import datasets
 import numpy as np
 import pandas as pd
@@ -57,6 +59,7 @@ def test_every_config_in_every_table(source):
         "pandas batches": dataset.with_format("pandas").iter(40),
         "pandas rows": (row for _, row in dataset.to_pandas().iterrows()),
         "batches of lists": dataset.iter(40),
+        "batches of arrays": dataset.with_format("numpy").iter(40),
         "two datasets": [dataset.take(100), dataset.skip(100)],
         "torch": TorchDataset(source),
         "records": records(source),
@@ -138,9 +141,55 @@ def test_batches_from_a_loader_are_rows():
     assert same(DataLoader([{"text": "a b"}, {"text": "b"}, {"text": "c"}], batch_size=2), [[0, 1], [1], [2]])
 
 
-def test_a_mask_counts_wherever_it_first_appears():
-    unmasked, masked = [{"input_ids": [1]}] * 18, [{"input_ids": [1, 0], "attention_mask": [1, 0]}]
-    assert sz.measure(unmasked + masked)["tokens"] == 19
+@pytest.mark.parametrize("before", [1, 18])
+def test_a_mask_counts_wherever_it_first_appears(before):
+    unmasked, masked = [{"input_ids": [1]}] * before, [{"input_ids": [1, 0], "attention_mask": [1, 0]}]
+    assert sz.measure(unmasked + masked + unmasked)["tokens"] == 2 * before + 1
+
+
+def test_a_mask_may_be_of_floats():
+    assert same({"input_ids": IDS, "attention_mask": MASK.float()}, DOCUMENTS)
+
+
+def test_rows_that_trl_packed():
+    groups = [DOCUMENTS[start : start + 3] for start in range(0, 50, 3)]
+    packed = {
+        "input_ids": [list(itertools.chain(*group)) for group in groups],
+        "seq_lengths": [list(map(len, group)) for group in groups],
+    }
+    dataset = datasets.Dataset.from_dict(packed)
+    for data in (packed, dataset, dataset["input_ids"], list(dataset), dataset.to_pandas()):
+        assert same(data, DOCUMENTS)
+
+
+def test_other_columns_are_not_decoded():
+    dataset = datasets.Dataset.from_dict({"image": [{"bytes": b"no image", "path": None}], "text": ["a b a"]})
+    dataset = dataset.cast_column("image", datasets.Image())
+    for data in (dataset, dataset["text"], dataset.to_iterable_dataset()):
+        assert same(data, [0, 1, 0])
+
+
+def test_single_tokens_are_read_a_block_at_a_time(monkeypatch):
+    monkeypatch.setattr(containers, "_BATCH_TOKENS", 4)
+    tokens = [1, 2, 1, 3, 1, 2, 4, -100, 1, 1, 2, 2, -100, 3, 1]
+    assert same(iter(tokens), np.array(tokens))
+    many = iter(range(1000))
+    assert (sz.measure(many, max_tokens=10)["tokens"], next(many)) == (10, 12)
+
+
+def test_a_column_is_looked_for_in_many_records_but_not_for_ever(monkeypatch):
+    monkeypatch.setattr(containers, "_RECORDS_TO_SEARCH", 100)
+    assert same([{"other": 1}] * 50 + [{"text": "a b a"}], [0, 1, 0])
+    with pytest.raises(ValueError, match=r"no input_ids or text column among \['other'\]"):
+        sz.measure(itertools.repeat({"other": 1}))
+
+
+def test_minus_100_as_an_unsigned_id_is_skipped():
+    assert same(np.array([1, -100, 2, 1]).astype(np.uint64), [[1], [2, 1]])
+
+
+def test_where_each_token_has_one_successor_there_is_no_entropy():
+    assert sz.measure([[1, 2, 3, 4, 5], [6, 7], [8, 9, 1]])["bigram_entropy_bits"] == 0
 
 
 def test_a_torch_dataset_ends_at_its_length():
@@ -204,6 +253,10 @@ def test_columns_without_names_are_refused(data):
         (pl.DataFrame({"tokens": [[1]]}), "no input_ids or text"),
         ({"input_ids": {0: [1, 2]}}, "must hold rows"),
         ({"text": [1]}, "strings"),
+        ({"text": [True]}, "strings"),
+        (pd.DataFrame([["a", "b"]], columns=["text", "text"]), "Several columns"),
+        ({"input_ids": [[1, 2]], "attention_mask": [[0.0, -10_000.0]]}, "negative"),
+        ({"input_ids": [[1, 2], [3]], "seq_lengths": [[1], [1, 1]]}, "add up"),
         ({"input_ids": [[1, 2]], "attention_mask": [[1]]}, "differ in shape"),
         ({"input_ids": [[1]] * 17, "attention_mask": [[1]] * 18}, "differ in shape"),
         (DataLoader([{"input_ids": row} for row in IDS.tolist()], batch_size=8), "on their side"),

@@ -1,6 +1,7 @@
 """However a corpus is kept, the same tokens are fitted, or the cause is named."""
 
 import bz2
+import csv
 import gzip
 import itertools
 import json
@@ -13,11 +14,13 @@ import pyarrow as pa
 import pyarrow.feather
 import pyarrow.parquet as pq
 import pytest
+import tokenizers
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 import synthetic_zipf as sz
-from synthetic_zipf.fitting import corpus, readers, sample
+from synthetic_zipf.fitting import corpus, delimited, readers, sample
 
 DOCUMENTS = [[1, 2, 3], [4], [5, 6, 5, 6, 7]]
 TEXTS = ["w1 w2\nw3", "w4", "w5 w6 w5\t w6 w7"]
@@ -57,6 +60,11 @@ FILES = {
     "array.json": "\ufeff\n" + json.dumps(TABLE.to_pylist(), indent=2),
     "ids.json": json.dumps(DOCUMENTS),
     "strings.json": json.dumps(TEXTS),
+    "ids.jsonl": "\n".join(map(json.dumps, DOCUMENTS)),
+    "strings.jsonl": "\n".join(map(json.dumps, TEXTS)),
+    "columns.json": json.dumps({"text": TEXTS}, indent=2),
+    "bytes.parquet": pa.table({"text": [text.encode() for text in TEXTS]}),
+    "blank above.csv": " \r\n\r\n" + TABLE.to_pandas().to_csv(),
     "a.jsonl.gz": b"".join(gzip.compress(line.encode()) for line in LINES.splitlines(keepends=True)),
     "a.json.zst": pa.compress(LINES.encode(), "zstd", asbytes=True),
     "a.csv": TABLE.to_pandas().to_csv(),
@@ -83,9 +91,32 @@ def test_a_quote_in_a_tsv_swallows_no_rows(read, tmp_path):
         assert read(path)[0] == [[0, 1], [4], [5, 0, 6] if '"' in last else [5, 6]]
 
 
+@pytest.mark.parametrize("place", [0, 15_000])
+def test_a_stray_quote_anywhere_swallows_no_rows(place, tmp_path):
+    cells = ["w1 w2 w3 w4"] * 30_000
+    cells[place] = '"w5'
+    lines = "\n".join(["text", *cells])
+    assert [piece.content for piece in corpus.Corpus(written(tmp_path / "a.tsv", lines), ["text"], None)] == cells
+    with pytest.raises(ValueError, match=f"row at line {place + 2} has a quoted cell that is not closed"):
+        list(corpus.Corpus(written(tmp_path / "a.csv", lines), ["text"], None))
+
+
+def test_a_long_quoted_cell_is_read_and_the_limit_of_csv_is_put_back(read, tmp_path):
+    limit = csv.field_size_limit()
+    assert read(written(tmp_path / "a.tsv", 'text\n"' + "w1\n" * limit + '"'))[0] == [[1] * limit]
+    assert csv.field_size_limit() == limit
+
+
+def test_a_json_file_may_be_one_record(read, tmp_path):
+    for name, record in enumerate([{"text": TEXTS[0]}, TEXTS[1]]):
+        written(tmp_path / f"{name}.json", json.dumps(record, indent=2))
+    assert read(tmp_path)[0] == DOCUMENTS[:2]
+    assert read(written(tmp_path / "ids.json", "[5, 6]"))[0] == [[5, 6]]
+
+
 def test_the_space_after_a_comma_is_no_text(tmp_path):
-    pieces = corpus.Corpus(written(tmp_path / "a.csv", "id, text\n0, w1 w2\n"), ["text"], None)
-    assert [piece.content for piece in pieces] == ["w1 w2"]
+    pieces = corpus.Corpus(written(tmp_path / "a.csv", 'id, text\n0, w1 w2\n1, "w3, w4"'), ["text"], None)
+    assert [piece.content for piece in pieces] == ["w1 w2", "w3, w4"]
 
 
 def test_text_is_one_document_however_long_its_lines(read, tmp_path):
@@ -114,11 +145,23 @@ def test_folders_globs_and_lists(read, tmp_path):
     paths = [written(tmp_path / name, content) for name, content in zip(names, contents, strict=True)]
     for aside in ("README.md", ".git/HEAD", "b/.DS_Store", "b/_SUCCESS", "__pycache__/a.pyc"):
         written(tmp_path / aside, "w9")
+    for aside in ("readme.txt", "b/README.rst", "LICENCE", "Thumbs.db", "b/_committed_1"):
+        written(tmp_path / aside, "w9")
+    written(tmp_path / "b" / "part-0.csv", "")
     for data in (tmp_path, f"{tmp_path}/*", f"{tmp_path}/**/*", paths, iter(paths), set(paths), [tmp_path, paths[0]]):
         assert read(data)[0] == DOCUMENTS
     assert read(tmp_path / "b" / "*.jsonl")[0] == [[4]]
     written(tmp_path / "b" / "logo.png", "w9")
     with pytest.raises(ValueError, match=r"logo\.png cannot be told"):
+        read(tmp_path)
+
+
+def test_a_broken_link_is_not_passed_over(read, tmp_path):
+    written(tmp_path / "a.txt", "w1")
+    (tmp_path / "here").symlink_to(".")
+    assert read(tmp_path)[0] == [[1]]
+    (tmp_path / "b.txt").symlink_to("not fetched")
+    with pytest.raises(ValueError, match=r"b\.txt is a broken link"):
         read(tmp_path)
 
 
@@ -152,6 +195,18 @@ def test_records_without_the_column_are_counted(read, tmp_path):
     assert read(tmp_path / "a.csv")[1].empty_records == 1
 
 
+def test_whatever_gives_no_tokens_is_counted(read, tmp_path):
+    late = written(tmp_path / "a.jsonl", '{"other": 1}\n' * 3000 + "null\n" + LINES)
+    files = [written(tmp_path / f"{i}.txt", text) for i, text in enumerate(["", " \n", *TEXTS])]
+    masked = {"input_ids": [[9], [-100], [], *DOCUMENTS], "attention_mask": [[0], [1], [], *DOCUMENTS]}
+    records = [{"other": 1}, *TABLE.to_pylist(), {"other": 1}]
+    stream = datasets.IterableDataset.from_generator(lambda: iter(records))
+    nullable = pd.DataFrame({"text": [None, *TEXTS]}).convert_dtypes()
+    for data, empty in [(late, 3001), (files, 2), (masked, 3), (stream, 2), (nullable, 1)]:
+        documents, coverage = read(data)
+        assert (documents, coverage.empty_records) == (DOCUMENTS, empty)
+
+
 def test_half_a_surrogate_pair_is_an_unknown_character(read, tmp_path):
     assert read(written(tmp_path / "a.jsonl", r'{"text": "w1 \ud83d w2"}'))[0] == [[1, 0, 2]]
 
@@ -183,6 +238,28 @@ def test_an_endless_stream_is_cut_short(read, monkeypatch):
     assert (coverage.is_read_to_end, coverage.read // 10_000) == (False, 8)
 
 
+def test_a_loader_of_a_stream_is_a_stream():
+    stream = datasets.Dataset(TABLE).to_iterable_dataset()
+    assert corpus.Corpus(torch.utils.data.DataLoader(stream), ["text"], None).is_stream
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", "id,text\n1,a secret,too"),
+        ("a.csv", "1,it is a secret\n2,too"),
+        ("a.json", '{"text": {"0": "a secret"}}'),
+        ("a.parquet", pa.table({"text": [["a secret"]]})),
+        ("a.parquet", pa.table({"input_ids": ["a secret"]})),
+    ],
+    ids=range(5),
+)
+def test_a_refusal_quotes_no_cell(name, content, read, tmp_path):
+    with pytest.raises(ValueError, match="cannot be read") as refusal:
+        read(written(tmp_path / name, content))
+    assert "secret" not in str(refusal.value)
+
+
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
@@ -196,13 +273,14 @@ def test_an_endless_stream_is_cut_short(read, monkeypatch):
         ("a.csv", "body\nw1", r"no column 'text'.*\['body'\]"),
         ("a.csv", "My export\nid,text\n1,w1", "lines above the header"),
         ("a.txt", gzip.compress(b"w1"), "If it is compressed"),
-        ("a.csv", "text\nw1\n" + "w1 " * 1000, "a row is past the limit"),
-        ("a.csv", "id,text\n1,w1,w2", "Expected 2 columns"),
+        ("a.csv", "text\nw1\n" + "w1 " * 1000, "line 3 has a cell that is past the limit"),
+        ("a.csv", "id,text\n1,w1,w2", "line 2 has 3 cells, and the header 2"),
         ("a.csv", 'text\n"[1, 2]"', "holds numbers"),
         ("a.jsonl", '{"body": "w1"}', r"no column 'text'.*\['body'\]"),
-        ("a.jsonl", '{"text": "w1"}\n{"text": \n', "line 2 is not a JSON object"),
-        ("a.jsonl", '{"text": "w1"}\n"w2"', "line 2 is not a JSON object"),
-        ("a.json", '[\n{"text": "w1"},\n{"text": }\n]', "line 3 is not a JSON object"),
+        ("a.jsonl", '{"text": "w1"}\n{"text": \n', "line 2 is not valid JSON"),
+        ("a.jsonl", '["w1", "w2"]\n["w3"]', "must hold integers"),
+        ("a.csv", 'text\n"w1 \\"w2\\""', "double each quote"),
+        ("a.json", '[\n{"text": "w1"},\n{"text": }\n]', "line 3 is not valid JSON"),
         ("a.json", json.dumps(["w1"] * 300), "past the limit"),
         ("a.jsonl", '{"text": "w1"}\n{"text": [1]}', "column of text"),
         ("a.jsonl", '{"input_ids": ["w1"]}', "must hold integers"),
@@ -214,7 +292,7 @@ def test_an_endless_stream_is_cut_short(read, monkeypatch):
 )
 def test_refusals(name, content, message, read, tmp_path, monkeypatch):
     monkeypatch.setattr(readers, "_MAX_JSON_CHARACTERS", 1000)
-    monkeypatch.setattr(readers, "_MAX_CSV_ROW_BYTES", 1000)
+    monkeypatch.setattr(delimited, "_MAX_CELL_CHARACTERS", 1000)
     with pytest.raises(ValueError, match=message):
         read(written(tmp_path / name, content))
 
@@ -230,3 +308,11 @@ def test_what_is_no_corpus(backend, tmp_path):
     ]:
         with pytest.raises(ValueError, match=message):
             sz.fit(data, backend)
+    chat = written(tmp_path / "chat.jsonl", '{"messages": [{"content": "w1"}]}')
+    for data, message in [(mixed[0], "Plain text has no column"), (chat, "must hold one text")]:
+        with pytest.raises(ValueError, match=message):
+            sz.fit(data, backend, column="messages")
+    with pytest.raises(ValueError, match="nested too deeply"):
+        sz.fit(written(tmp_path / "deep.json", "[" * 10**6), backend)
+    with pytest.raises(ValueError, match=r"tokenizer fails.*UNK"):
+        sz.fit(mixed[0], tokenizers.Tokenizer(tokenizers.models.WordLevel({"a": 0, "b": 1})))

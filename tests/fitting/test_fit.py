@@ -12,7 +12,7 @@ import synthetic_zipf as sz
 from synthetic_zipf.cli import main
 from synthetic_zipf.fitting import recall_search, sample
 from synthetic_zipf.fitting.curve import CurveEstimate
-from synthetic_zipf.fitting.twin import curve_distance, draw_twin, rank_curve
+from synthetic_zipf.fitting.twin import curve_distance, draw_twin, rank_curve, row_length
 
 BENT = [(1, 1), (10, 0.5), (100, 0.01), (1000, 0.0005), (1500, 0.00001)]
 RECALL = sz.Recall(vocab_size=2000, curve=BENT, coupling=0.5, repeat=0.3, copy_len=6, min_lag=1, seq_len=1024, seed=9)
@@ -82,6 +82,19 @@ def test_odd_corpora_are_reached(rows):
     result = sz.fit(rows)
     assert result.misses == {}
     assert result.synthetic["tokens"] == result.real["tokens"]
+
+
+@pytest.mark.slow
+def test_the_rows_of_a_fit_to_short_documents_repeat_as_those_do():
+    result = sz.fit(RECALL.replace(seq_len=150, min_seq_len=10).rows("train", range(600)))
+    measured = sz.measure(ids_of(result.source, result.real["tokens"] // result.source.seq_len))
+    assert measured["repeated_share"] == pytest.approx(result.real["repeated_share"], abs=0.03)
+    assert f"rows have {result.source.seq_len} tokens" in str(result)
+
+
+@pytest.mark.parametrize(("lengths", "expected"), [([500] * 3, 500), ([1024, 1024, 400], 1024), ([1] * 99 + [2], 2)])
+def test_the_length_of_a_fitted_row(lengths, expected):
+    assert row_length(np.array(lengths)) == expected
 
 
 @pytest.mark.parametrize("config", ["recall", "markov"])
