@@ -23,11 +23,15 @@ def run(arguments: argparse.Namespace) -> None:
         raise ValueError("--name stores one config: name that config in place of all.")
     sources = read_sources(arguments, list(SOURCES) if is_all else [arguments.config])
 
+    from datasets.packaged_modules import _PACKAGED_DATASETS_MODULES
+
     from synthetic_zipf.exports.export import export
     from synthetic_zipf.exports.workers import dask_executor
 
+    # To `datasets`, a bare "text" or "json" is one of its own builders.
+    folder = f"./{arguments.folder}" if arguments.folder in _PACKAGED_DATASETS_MODULES else arguments.folder
     with dask_executor(arguments.scheduler) if arguments.scheduler else nullcontext() as executor:
         for source in sources:
             export(source, arguments.folder, name=arguments.name, num_proc=arguments.num_proc, executor=executor)
             name, rows = arguments.name or source.config_name, sum(source.split_sizes.values())
-            print(f"{name}: {rows:,} rows. Load it with datasets.load_dataset({arguments.folder!r}, {name!r})")
+            print(f"{name}: {rows:,} rows. Load it with datasets.load_dataset({folder!r}, {name!r})")

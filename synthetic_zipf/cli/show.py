@@ -20,7 +20,7 @@ _BLOCK_TOKENS = 1 << 18
 
 def add_arguments(parser: Subcommand) -> None:
     parser.add_operand("config", f"{', '.join(SOURCES)}, or a folder that holds exports")
-    parser.add_argument("--rows", type=int, metavar="N", help=f"how many rows to print (default: {_ROWS})")
+    parser.add_argument("--rows", type=float, metavar="N", help=f"how many rows to print (default: {_ROWS})")
     parser.add_argument("--split", metavar="NAME", help="train, validation or test (default: train)")
     parser.add_argument("--json", action="store_true", help="print the description as JSON, with any --rows whole")
     add_flags(parser)

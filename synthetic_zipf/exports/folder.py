@@ -10,7 +10,7 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from synthetic_zipf.exports.card.content import check_card_size, updated_card
 from synthetic_zipf.exports.card.editing import Readme
@@ -71,7 +71,10 @@ class ExportFolder(Workspace):
 
     def install(self, name: str, entry: Entry | None) -> None:
         """Makes the staged shards of `entry` the config `name`; with none, removes that config."""
-        journal = _Journal(name=name, entry=entry, before=Manifest.read(self.path))
+        before = Manifest.read(self.path)
+        if not before.configs:
+            before = Manifest(owner_keys=[str(key) for key in self.readme().metadata])
+        journal = _Journal(name=name, entry=entry, before=before)
         self.write(self._journal, journal.model_dump_json().encode())
         self._finish(journal)
 
@@ -96,7 +99,10 @@ class ExportFolder(Workspace):
         return self.state / "journal"
 
     def _read_journal(self) -> _Journal:
-        return _Journal.model_validate_json(self._journal.read_bytes())
+        try:
+            return _Journal.model_validate_json(self._journal.read_bytes())
+        except ValidationError:
+            raise ValueError(f"{self._journal} is damaged: delete it, and export again.") from None
 
     def _recover(self) -> None:
         if self.is_interrupted:
@@ -136,7 +142,7 @@ class ExportFolder(Workspace):
                 directory.rmdir()
 
     def _put(self, file: str, content: bytes) -> None:
-        if content:
+        if content or (self.path / file).is_symlink():
             self.write(self.path / file, content)
         else:
             (self.path / file).unlink(missing_ok=True)

@@ -117,6 +117,8 @@ class Manifest(Stored):
     newest_format = 2  # Added `shard_version`.
 
     configs: dict[Name, Entry] = {}
+    owner_keys: list[str] = Field(default=[], exclude_if=lambda keys: not keys)
+    """The metadata keys that the card had before our first export. They stay, even where their values are also ours."""
 
     @classmethod
     def read(cls, folder: Path) -> "Manifest":
@@ -125,10 +127,11 @@ class Manifest(Stored):
         return cls.parse(path.read_bytes(), str(path)) if path.exists() else cls()
 
     def with_entries(self, entries: dict[str, Entry]) -> "Manifest":
-        return Manifest(configs={**self.configs, **entries})
+        return Manifest(configs={**self.configs, **entries}, owner_keys=self.owner_keys)
 
     def without(self, name: str) -> "Manifest":
-        return Manifest(configs={other: entry for other, entry in self.configs.items() if other != name})
+        others = {other: entry for other, entry in self.configs.items() if other != name}
+        return Manifest(configs=others, owner_keys=self.owner_keys)
 
     def files(self) -> dict[str, Shard]:
         return {path: shard for name, entry in self.configs.items() for path, shard in entry.files(name).items()}

@@ -4,14 +4,14 @@ A card has one licence, one default config and one file format, and once it list
 there is no safe way to share it.
 """
 
-import glob
+import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
 from synthetic_zipf.exports.card.editing import Readme
 from synthetic_zipf.exports.manifest import Manifest
 
-_SECOND_CARD = ".huggingface.yaml"
+SECOND_CARD = ".huggingface.yaml"
 """`datasets` lets this file overrule the card's metadata."""
 
 
@@ -36,9 +36,12 @@ def check_no_data(files: Iterable[str], place: str) -> None:
 
 
 def files_seen_by_datasets(folder: Path) -> Iterator[str]:
-    for pattern in (_SECOND_CARD, "**"):
-        found = glob.iglob(pattern, root_dir=folder, recursive=True)  # noqa: PTH207  It skips hidden folders.
-        yield from (Path(file).as_posix() for file in found if (folder / file).is_file())
+    """It follows links, and skips hidden folders."""
+    seen = set()
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        seen.add(Path(parent).resolve())
+        folders[:] = sorted(name for name in folders if name[0] != "." and Path(parent, name).resolve() not in seen)
+        yield from (Path(parent, name).relative_to(folder).as_posix() for name in sorted(files))
 
 
 def _refusal(place: str, evidence: str) -> ValueError:
@@ -52,11 +55,12 @@ def _is_data(file: PurePosixPath, place: str) -> bool:
     from datasets.data_files import FILES_TO_IGNORE
     from datasets.packaged_modules import _EXTENSION_TO_MODULE
 
-    if str(file) in (_SECOND_CARD, f"{Path(place).name}.py"):  # A script with the place's name is its loader.
+    if str(file) in (SECOND_CARD, f"{Path(place).name}.py"):  # A script with the place's name is its loader.
         return True
     if file.name in FILES_TO_IGNORE or file.name.startswith("synthetic-zipf."):
         return False
     if any(part.startswith(".") for part in file.parts) or any(part.startswith("__") for part in file.parent.parts):
         return False
-    # Markdown is read only beside a task's .toml file.
-    return any(s != ".md" and (s == ".zip" or s in _EXTENSION_TO_MODULE) for s in map(str.lower, file.suffixes))
+    # Markdown and TOML are read only as a task, which has a file of this name.
+    suffixes = {suffix.lower() for suffix in file.suffixes} - {".md", ".toml"}
+    return file.name == "task.toml" or any(suffix == ".zip" or suffix in _EXTENSION_TO_MODULE for suffix in suffixes)

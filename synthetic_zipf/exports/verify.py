@@ -8,6 +8,7 @@ from synthetic_zipf.exports.checksums import Checksum, damaged
 from synthetic_zipf.exports.flat.record import FILES, FlatRecord
 from synthetic_zipf.exports.folder import ExportFolder
 from synthetic_zipf.exports.manifest import CARD, FINGERPRINT, MANIFEST, Manifest
+from synthetic_zipf.exports.ownership import SECOND_CARD
 
 
 def verify(folder: str | os.PathLike[str]) -> Manifest:
@@ -25,6 +26,7 @@ def verify(folder: str | os.PathLike[str]) -> Manifest:
     listed: dict[str, Checksum] = {**manifest.files(), **(flat.files if flat else {})}
     problems = [f"{damage}: {file}" for file, damage in damaged(export.path, listed).items()]
     problems += [f"stray: {file}" for file in FILES if flat and file not in listed and (export.path / file).exists()]
+    problems += [f"stray: {SECOND_CARD}"] if manifest.configs and (export.path / SECOND_CARD).exists() else []
     readme = export.readme() if manifest.configs else None
     for name, entry in manifest.configs.items():
         # A name that starts with a dot is no stray: readers skip it, and macOS leaves one beside each file.

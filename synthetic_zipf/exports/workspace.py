@@ -29,7 +29,12 @@ class Workspace:
             raise not_allowed("folder", folder, "a folder's path")
         if _URL.match(text):
             raise ValueError(f"folder={text!r} is a URL: use a local folder, and then copy or publish it.")
-        self.path = Path(text).expanduser().absolute()
+        try:
+            self.path = Path(text).expanduser().absolute()
+        except RuntimeError:
+            raise ValueError(
+                f"folder={text!r} begins with no known user's home: write ./{text} if it is here."
+            ) from None
         self.state = self.path / ".synthetic-zipf"
         self.scratch = self.state / "scratch" / uuid.uuid4().hex
         """Holds this run's partial files. No other run has this name, so a worker that sees it sees our folder."""

@@ -12,6 +12,7 @@ from huggingface_hub.utils import (  # type: ignore[attr-defined]
     validate_repo_id,
 )
 
+from synthetic_zipf.exports.card.editing import Readme
 from synthetic_zipf.exports.folder import ExportFolder
 from synthetic_zipf.exports.manifest import CARD, Manifest
 from synthetic_zipf.exports.verify import verify
@@ -67,6 +68,11 @@ def publish(folder: str | os.PathLike[str], repo_id: str, *, private: bool = Tru
         _logger.warning("%s. Trying again in %d s.", failure, wait)
         time.sleep(wait)
 
+    ours, theirs = (card.metadata.get("license") for card in (export.readme(), Readme(change.card, repo_id)))
+    if ours != theirs:
+        _logger.warning(
+            "The licence of %s stays %s, where this folder has %s: change it on the Hub.", repo_id, theirs, ours
+        )
     if change.prose == export.readme().prose:
         published.remember(change.prose)
     else:

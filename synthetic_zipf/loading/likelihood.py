@@ -19,7 +19,7 @@ _REFUSAL_NATS = 30
 _PICKING_NATS = 1  # Allows for the luck of those who pick very few rows.
 _LEAST_PICKED = 0.01  # A filter that is harsher, and goes by the law itself, leaves rows that the figures do not fit.
 _SHARES = (0.03, 0.3, 0.9)  # Of the rows that are foreign, or of the tokens that were replaced.
-_SCORED_TOKENS = 1024
+_SCORED_TOKENS = 1 << 19  # Of each row.
 _PRIOR_COUNT = 5
 
 
@@ -55,9 +55,12 @@ def _log_ratios(rows: Rows, source: Source) -> Floats:
 def _token_log_ratios(source: LanguageSource, ids: Indices, position_ids: Indices | None) -> Floats:
     """The rival replaces some of the source's tokens by one kind of guess."""
     real = ids != IGNORE_INDEX
-    if source.packed and position_ids is None:  # With no telling where documents begin, only the ids can be tested.
-        return np.where(np.isfinite(source.unigram_log_prob(ids)).all(axis=1, where=real), 0, np.inf)
-    log_p = source.log_prob(ids, position_ids=position_ids)
+    if source.packed and position_ids is None and source.eos_token_id is None:
+        # With no telling where documents begin, each token gets the better of going on and beginning one.
+        going_on = source.log_prob(ids, position_ids=np.arange(ids.shape[1])[None])
+        log_p = np.maximum(going_on, source.unigram_log_prob(ids))
+    else:
+        log_p = source.log_prob(ids, position_ids=position_ids)
     if not np.isfinite(log_p).all():
         return np.full(len(ids), np.inf)
     ranks = source.vocabulary.ranks_of(ids)

@@ -12,6 +12,8 @@ from synthetic_zipf.loading.resemblance import are_made_from, equal_columns
 from synthetic_zipf.loading.sample import Record, sample_of
 from synthetic_zipf.loading.words import with_text_as_ids
 from synthetic_zipf.sources.base import Rows, Source
+from synthetic_zipf.sources.boundaries import before_padding
+from synthetic_zipf.sources.language import LanguageSource
 from synthetic_zipf.sources.tokens import TokenSource
 
 _FEWEST_ROWS, _MOST_ROWS, _SAMPLE_TOKENS = 8, 256, 1 << 22
@@ -43,6 +45,11 @@ def _fits(sample: list[Record], names: Container[str], source: Source, held: int
 
     # A row that was cut or padded to another length is no longer one of the source's, but it may follow its law.
     is_whole = np.array([len(r["input_ids"]) == source.row_tokens if "input_ids" in r else True for r in sample])
+    if isinstance(source, LanguageSource) and source.floor_depends_on_lengths and "input_ids" in rows:
+        shortest = source.seq_len if source.packed else source.min_seq_len or source.seq_len
+        if (rows["input_ids"][:, shortest - 1] == IGNORE_INDEX).any():
+            return False
+        is_whole[:] = True
     whole = _padded(_picked(rows, is_whole), source)
     places = np.array([record["place"] for record in sample])[is_whole]
     is_found, is_first = np.zeros((2, len(places)), np.bool_)
@@ -71,7 +78,7 @@ def _as_arrays(sample: list[Record], names: Container[str], source: Source) -> R
         if column.per_token:
             rows[name] = np.full((len(sample), source.row_tokens), IGNORE_INDEX, column.dtype)
             for row, record in zip(rows[name], sample, strict=True):
-                values = _real_tokens(record, source) if name == "input_ids" else record[name]
+                values = _without_padding(record, name, source)
                 with np.errstate(invalid="ignore"):
                     row[: len(values)] = values
                 if (row[: len(values)] != values).any():
@@ -81,11 +88,14 @@ def _as_arrays(sample: list[Record], names: Container[str], source: Source) -> R
     return rows
 
 
-def _real_tokens(record: Record, source: Source) -> NDArray[Any]:
-    ids: NDArray[Any] = record["input_ids"]
-    if "attention_mask" in record and record["attention_mask"].shape == ids.shape:
-        return ids.compress(record["attention_mask"] != 0)
-    return ids[: 1 + np.flatnonzero(ids != _pad_token_id(source)).max(initial=0)]
+def _without_padding(record: Record, name: str, source: Source) -> NDArray[Any]:
+    values: NDArray[Any] = record[name]
+    ids = record.get("input_ids", values)
+    if "attention_mask" in record and record["attention_mask"].shape == values.shape:
+        return values.compress(record["attention_mask"] != 0)
+    if getattr(source, "packed", False):
+        return values[: source.row_tokens] if (ids[source.row_tokens :] == _pad_token_id(source)).all() else values
+    return values[: before_padding(ids, _pad_token_id(source), getattr(source, "eos_token_id", None)).sum() or 1]
 
 
 def _pad_token_id(source: Source) -> int:

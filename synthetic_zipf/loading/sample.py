@@ -10,7 +10,7 @@ from synthetic_zipf.loading.tables import equal_shards
 
 Record = dict[str, Any]
 
-_STREAM_SHARDS = 8
+_STREAM_SHARDS, _MIXED_STREAM_SHARDS = 8, 256
 
 
 def sample_of(dataset: Any, columns: Collection[str], count: int, split_sizes: Mapping[str, int]) -> list[Record]:
@@ -47,10 +47,14 @@ def _of_table(dataset: Any, columns: Collection[str], count: int) -> Iterator[tu
 def _of_stream(stream: Any, count: int, split_size: int) -> Iterator[tuple[int, Record]]:
     """The first rows of the stream and of a few shards, up to the last. Other rows could take hours to reach."""
     shards = equal_shards(max(split_size, stream.num_shards), stream.num_shards)
-    picks = sorted(set(np.linspace(0, len(shards) - 1, _STREAM_SHARDS, dtype=int).tolist()))
-    for index in picks:
+    picks = np.linspace(0, len(shards) - 1, _STREAM_SHARDS, dtype=int).tolist()
+    wanted = dict.fromkeys(picks, max(1, count // len(set(picks))))
+    # Ours are a power of two. Any other number comes from joining streams, and one shard may then hold most rows.
+    if len(shards).bit_count() > 1 and len(shards) <= _MIXED_STREAM_SHARDS:
+        wanted = dict.fromkeys(range(len(shards)), 1) | wanted
+    for index, rows in wanted.items():
         part = stream.shard(len(shards) if index else 1, index)  # A copy, with a state of its own.
-        yield from enumerate(islice(part.with_format("numpy"), max(1, count // len(picks))), shards[index].start)
+        yield from enumerate(islice(part.with_format("numpy"), rows), shards[index].start)
 
 
 def _unbatched(record: Record) -> list[Record]:

@@ -55,6 +55,10 @@ class LanguageSource(TokenSource):
         return self._law.order <= 1
 
     @property
+    def floor_depends_on_lengths(self) -> bool:
+        return not self.is_first_order or self.eos_token_id is not None
+
+    @property
     def marginal(self) -> Categorical:
         """The law of any one token but the end of a document, over `vocabulary.ids`."""
         return zipf_law(self._frequencies)

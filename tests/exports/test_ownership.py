@@ -4,6 +4,8 @@ import pytest
 from support import contents, records, stock
 
 import synthetic_zipf as sz
+from synthetic_zipf.cli import main
+from synthetic_zipf.exports.ownership import files_seen_by_datasets
 
 OLD = sz.Markov(num_samples=30, num_eval_samples=0, seq_len=8)
 NEW = OLD.replace(seed=1, num_samples=50)
@@ -30,12 +32,15 @@ OTHER_DATASETS = {
     "a second card": {".huggingface.yaml": "configs:\n- config_name: mine\n  data_files: .a.csv", ".a.csv": TABLE},
     "a licence and a table": card("license: mit") | {"data/reviews.csv": TABLE},
     **{
-        file: {file: TABLE} for file in ("reviews.parquet", "a.txt", "a.jsonl.gz", "cats/1.JPG", "a.zip", "a/b/c.arrow")
+        file: {file: TABLE}
+        for file in ("reviews.parquet", "a.txt", "a/task.toml", "a.jsonl.gz", "cats/1.JPG", "a.zip", "a/b/c.arrow")
     },
 }
 NO_DATASET = {
     **card("license: mit"),
-    **dict.fromkeys(["LICENSE", "NOTES.md", "train.py", "config.json", ".git/a.json", "__pycache__/a.txt"], "{}"),
+    **dict.fromkeys(
+        ["LICENSE", "NOTES.md", "train.py", "pyproject.toml", "config.json", ".git/a.json", "__pycache__/a.txt"], "{}"
+    ),
 }
 
 
@@ -45,6 +50,9 @@ def test_another_dataset_is_refused_before_any_write(files, tmp_path, hub):
     before = sorted(folder.rglob("*")), contents(folder)
     with pytest.raises(ValueError, match="holds another dataset"):
         sz.export(OLD, folder)
+    if "mine.py" not in files:
+        with pytest.raises(ValueError, match="holds another dataset"):
+            sz.export_bin(OLD, folder)
     assert (sorted(folder.rglob("*")), contents(folder)) == before
 
     hub.create("user/repo").commit({path: content.encode() for path, content in files.items()})
@@ -70,6 +78,29 @@ def test_data_behind_a_linked_folder_counts(tmp_path):
     (tmp_path / "theirs/data").symlink_to(place(tmp_path / "elsewhere", {"train-00000-of-00001.csv": TABLE}))
     with pytest.raises(ValueError, match="holds another dataset"):
         sz.export(OLD, tmp_path / "theirs")
+
+
+def test_links_that_loop_are_followed_once(tmp_path):
+    for name in "ab":
+        (tmp_path / name).symlink_to(tmp_path)
+    assert list(files_seen_by_datasets(place(tmp_path, {"c/d.py": ""}))) == ["c/d.py"]
+
+
+@pytest.mark.parametrize("text", ["---\nlicense: apache-2.0\ntask_categories:\n- text-generation\n---\n# Mine\n", ""])
+def test_removing_gives_the_owner_their_card_back(text, tmp_path):
+    (tmp_path / "README.md").symlink_to(place(tmp_path, {"card.md": text}) / "card.md")
+    sz.export(OLD, tmp_path)
+    sz.export(OTHER, tmp_path)
+    for name in ("markov", "domain-text"):
+        assert main(["remove", str(tmp_path), name]) == 0
+    assert (tmp_path / "README.md").is_symlink()
+    assert (tmp_path / "card.md").read_text().strip() == text.strip()
+
+
+def test_a_second_card_fails_verify(tmp_path):
+    sz.export(OLD, tmp_path)
+    with pytest.raises(ValueError, match=r"stray: \.huggingface\.yaml"):
+        sz.verify(place(tmp_path, OTHER_DATASETS["a second card"]))
 
 
 def test_names_that_differ_only_in_case_are_refused(tmp_path):

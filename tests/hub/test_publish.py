@@ -122,7 +122,7 @@ def test_from_another_folder_only_our_stale_shards_go(hub, tmp_path):
     assert (stock(copy), stock(copy, "domain-text")) == (records(NEW), records(TEXT))
 
 
-def test_local_prose_goes_up_where_the_hub_has_none(hub, tmp_path):
+def test_local_prose_goes_up_where_the_hub_has_none(hub, tmp_path, caplog):
     (tmp_path / "README.md").write_bytes(b"My prose.\r\n")
     exported(tmp_path, OLD)
     bare, licensed = hub.create("user/bare"), hub.create("user/licensed")
@@ -131,6 +131,7 @@ def test_local_prose_goes_up_where_the_hub_has_none(hub, tmp_path):
         sz.publish(tmp_path, name)
         assert b"My prose." in repo.files["README.md"]
     assert b"license: mit" in licensed.files["README.md"]
+    assert caplog.text.count("The licence of") == caplog.text.count("user/licensed stays mit") == 1
     assert b"\r" not in licensed.files["README.md"]
 
 

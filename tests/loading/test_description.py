@@ -168,6 +168,44 @@ def test_in_a_huge_source_rows_that_keep_their_places_must_be_equal(source, rewr
     assert_refused(data.shuffle(0).select(range(100)))
 
 
+@pytest.mark.usefixtures("either_test")
+def test_rows_are_tested_to_their_ends():
+    source = sz.Markov(seq_len=4096, num_samples=20)
+    ids = drawn(source)["input_ids"][::-1, :4000].copy()
+    assert sz.source_of(described_as(source, {"input_ids": ids})) == source
+    ids[:, 2000:] = REWRITES["uniform"](ids[:, 2000:], source)
+    assert_refused(described_as(source, {"input_ids": ids}))
+
+
+@pytest.mark.parametrize(
+    "source", [CHAIN, COPIES.replace(min_seq_len=1), COPIES.replace(min_seq_len=1, eos_token_id=0)]
+)
+@pytest.mark.usefixtures("either_test")
+def test_packed_rows_are_tested_without_their_positions_and_may_be_padded(source):
+    source = source.replace(packed=True)
+    rows = {name: values[::-1] for name, values in drawn(source).items()}
+    assert sz.source_of(described_as(source, {"input_ids": rows["input_ids"]})) == source
+    assert_refused(described_as(source, {"input_ids": np.full_like(rows["input_ids"], 7)}))
+    padded = {name: np.pad(values, [(0, 0), (0, 8)]) for name, values in rows.items()}
+    assert sz.source_of(described_as(source, padded)) == source
+
+
+@pytest.mark.parametrize("source", [sz.Recall.tiny(num_samples=600), CHAIN.replace(eos_token_id=0, min_seq_len=9)])
+@pytest.mark.usefixtures("either_test")
+def test_cut_rows_are_refused_where_the_floor_depends_on_lengths(source):
+    rows = drawn(source)
+    assert_refused(described_as(source, {"input_ids": rows["input_ids"][:, :8]}))
+    unpadded = [ids[mask == 1] for ids, mask in zip(rows["input_ids"], rows["attention_mask"], strict=True)]
+    assert sz.source_of(described_as(source, {"input_ids": unpadded[::-1]})) == source
+
+
+@pytest.mark.slow
+def test_a_foreign_stream_between_two_of_ours_is_refused():
+    ours = train(CHAIN, streaming=True)
+    other = datasets.Dataset.from_dict(drawn(CHAIN.replace(coupling=0)), features=ours.features).to_iterable_dataset()
+    assert_refused(datasets.concatenate_datasets([ours, other, ours]))
+
+
 def test_in_a_huge_source_labels_without_their_noise_are_refused():
     source = REVIEWS.replace(label_noise=0.3, num_samples=10**9)
     assert_refused(described_as(source, drawn(REVIEWS)))

@@ -33,7 +33,7 @@ def updated_card(readme: Readme, before: Manifest, after: Manifest, place: str =
     previous, current = _general_metadata(before) if readme.exists else {}, _general_metadata(after)
     if after.configs or not readme.config_names():  # Any config that is left keeps its licence.
         for key in previous | current:
-            if readme.metadata.get(key) == previous.get(key):
+            if readme.metadata.get(key) == previous.get(key) and key not in before.owner_keys:
                 readme.set(key, current.get(key))
 
     for number, (name, entry) in enumerate(after.configs.items()):

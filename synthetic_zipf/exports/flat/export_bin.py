@@ -86,8 +86,8 @@ def _check_folder(folder: Path) -> None:
     if theirs := [file for file in FILES if file not in ours and os.path.lexists(folder / file)]:
         raise ValueError(f"{folder / theirs[0]} is not ours, or was changed since: move it, or use another folder.")
     if record is None and not Manifest.read(folder).configs:
-        # `datasets` would take train.bin for their train split. Plain text may stay: nanoGPT keeps its input there.
-        check_no_data((file for file in files_seen_by_datasets(folder) if not file.endswith(".txt")), str(folder))
+        # `datasets` would take train.bin for their train split. Only nanoGPT's own input may stay.
+        check_no_data((file for file in files_seen_by_datasets(folder) if file != "input.txt"), str(folder))
 
 
 def _write_split(
