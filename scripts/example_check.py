@@ -1,83 +1,72 @@
-"""Trains one healthy and one faulty tiny model, and prints what `check` says of each. Needs the `train` extra."""
+"""Trains tiny models, prints what `watch` says of them, and draws the figures of docs/training.md."""
 
 import argparse
-from collections.abc import Callable
-from tempfile import TemporaryDirectory
-from typing import Any
+from pathlib import Path
 
 import torch
-from transformers import (
-    LlamaConfig,
-    LlamaForCausalLM,
-    PrinterCallback,
-    Trainer,
-    TrainingArguments,
-    default_data_collator,
-    set_seed,
-)
+import torch.nn.functional as F
+from matplotlib.figure import Figure
+from transformers import LlamaConfig, LlamaForCausalLM, MistralConfig, MistralForCausalLM
 
 import synthetic_zipf as sz
-from synthetic_zipf.training import TorchDataset, check, track_entropy
 
-SOURCE = sz.Markov(vocab_size=64, coupling=0.9, seq_len=32, min_seq_len=16, num_eval_samples=256)
+SIZES = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2}
+STEPS = 300
 
 
-def shifting_collator(rows: list[dict[str, Any]]) -> dict[str, Any]:
+def train(model, source, edit_labels=lambda labels: labels):
+    """Returns the loss that the loop saw at each step."""
+    optimizer = torch.optim.AdamW(model.parameters(), lr=0.01)
+    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, STEPS)
+    losses = []
+    for step in range(STEPS):
+        batch = sz.training.TorchDataset(source)[32 * step : 32 * step + 32]
+        loss = model(batch["input_ids"], labels=edit_labels(batch["labels"])).loss
+        loss.backward()
+        optimizer.step()
+        schedule.step()
+        optimizer.zero_grad()
+        losses.append(loss.item())
+    return losses
+
+
+def shifted(labels):
     """The fault: Llama shifts its labels itself."""
-    batch = default_data_collator(rows)
-    batch["labels"] = torch.nn.functional.pad(batch["labels"][:, 1:], (0, 1), value=-100)
-    return batch
+    return F.pad(labels[:, 1:], (0, 1), value=-100)
 
 
-def train(collator: Callable[..., Any]) -> Trainer:
-    set_seed(0)
-    config = LlamaConfig(
-        vocab_size=64, hidden_size=32, intermediate_size=64, num_hidden_layers=1, num_attention_heads=2
-    )
-    with TemporaryDirectory() as folder:
-        arguments = TrainingArguments(
-            folder,
-            max_steps=200,
-            learning_rate=0.01,
-            per_device_train_batch_size=32,
-            per_device_eval_batch_size=128,
-            eval_strategy="steps",
-            eval_steps=10,
-            eval_on_start=True,
-            save_strategy="no",
-            report_to=[],
-            disable_tqdm=True,
-            use_cpu=True,
-        )
-        data = {"train_dataset": TorchDataset(SOURCE), "eval_dataset": TorchDataset(SOURCE, "validation")}
-        trainer = Trainer(LlamaForCausalLM(config), arguments, collator, **data)
-        trainer.remove_callback(PrinterCallback)
-        track_entropy(trainer, SOURCE)
-        trainer.train()
-    return trainer
-
-
-def plot(trainers: dict[str, Trainer], path: str) -> None:
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(6.4, 3.8), layout="constrained")
+def loss_figure():
+    """Both losses fall alike, so the curve alone would not show the fault."""
+    source = sz.Recall.tiny()
+    figure = Figure(figsize=(6.4, 3.2), layout="constrained")
     axes = figure.subplots()
-    for name, trainer in trainers.items():
-        logs = [entry for entry in trainer.state.log_history if "eval_floor_nats" in entry]
-        axes.plot([e["step"] for e in logs], [e["eval_floor_nats"] + e["eval_excess_nats"] for e in logs], label=name)
-    axes.axhline(logs[0]["eval_floor_nats"], color="black", linestyle="--", linewidth=1, label="floor")
-    axes.set(xlabel="Step", ylabel="Next-token loss, nats")
-    axes.grid(alpha=0.3)
+    for edit_labels in (lambda labels: labels, shifted):
+        torch.manual_seed(0)
+        model = LlamaForCausalLM(LlamaConfig(vocab_size=32, **SIZES))
+        with sz.training.watch(model, source) as run:
+            losses = train(model, source, edit_labels)
+        print(report := run.report(), end="\n\n")
+        axes.plot(losses, linewidth=1, label=": ".join([report.verdict, *(f.code for f in report.findings)]))
+    axes.axhline(report.unigram_nats, color="grey", linestyle=":", linewidth=1, label="unigram")
+    axes.axhline(report.floor_nats, color="black", linestyle="--", linewidth=1, label="floor")
+    axes.set(xlabel="Step", ylabel="Training loss, nats")
     axes.legend()
-    figure.savefig(path, dpi=120)
+    return figure
+
+
+def lags_figure():
+    source = sz.Recall.tiny(vocab_size=64, zipf_param=0, repeat=0.5, min_lag=1, max_lag=10, lag_exponent=0)
+    torch.manual_seed(0)
+    model = MistralForCausalLM(MistralConfig(vocab_size=64, num_key_value_heads=2, sliding_window=6, **SIZES))
+    train(model, source)
+    print(lags := sz.training.loss_by_lag(model, source))
+    return lags.plot()
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--plot", metavar="FILE.png", help="draw both loss curves; needs matplotlib")
-    plot_path = parser.parse_args().plot
-    trainers = {"healthy": train(default_data_collator), "labels shifted twice": train(shifting_collator)}
-    for name, trainer in trainers.items():
-        print(f"== {name}\n{check(trainer, SOURCE)}\n")
-    if plot_path:
-        plot(trainers, plot_path)
+    parser.add_argument("folder", type=Path, nargs="?", help="where to save loss.png and lags.png")
+    folder = parser.parse_args().folder
+    for name, figure in {"loss.png": loss_figure(), "lags.png": lags_figure()}.items():
+        if folder:
+            figure.savefig(folder / name, dpi=120)

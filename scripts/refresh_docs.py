@@ -5,6 +5,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import api_reference
+import findings_reference
 
 import synthetic_zipf as sz
 from synthetic_zipf.cli.flags import default_text
@@ -38,7 +39,7 @@ def with_parameter_tables(page: str) -> str:
 
 def pages() -> dict[str, str]:
     tables = {page: with_parameter_tables(page) for page in ("docs/configs.md", "docs/reviews.md")}
-    return tables | {"docs/api.md": api_reference.page()}
+    return tables | {"docs/api.md": api_reference.page(), "docs/findings.md": findings_reference.page()}
 
 
 if __name__ == "__main__":

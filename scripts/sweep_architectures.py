@@ -56,6 +56,8 @@ EXTRAS = {
     "dbrx": {"attn_config": {"kv_n_heads": 4, "rope_theta": 1e4, "clip_qkv": 8.0}},
     "falcon_h1": {"mamba_d_ssm": 128},
     "gemma3n_text": {"num_kv_shared_layers": 0},
+    "gpt_neo": {"attention_types": [[["global", "local"], 1]]},
+    "granitemoehybrid": {"layer_types": ["mamba", "attention"]},
     "jamba": {"attn_layer_period": 2, "attn_layer_offset": 1},
     "lfm2_moe": {"layer_types": ["conv", "full_attention"], "num_dense_layers": 1},
     "mamba2": {"num_heads": 8},
@@ -63,6 +65,8 @@ EXTRAS = {
     "recurrent_gemma": {"block_types": ["recurrent", "attention"]},
     "reformer": {"axial_pos_embds": False, "attn_layers": ["local", "local"]},
     "roc_bert": {"pronunciation_vocab_size": 64, "shape_vocab_size": 64},
+    "zamba2": {"layers_block_type": ["mamba", "hybrid"]},
+    "zaya": {"num_experts_per_tok": 1},
     "xmod": {"default_language": "en_XX"},
 }
 
@@ -74,7 +78,7 @@ def shrunk(config, layers, fills):
         if isinstance(value, tf.PreTrainedConfig):
             changes[name] = shrunk(value, layers, fills).to_dict()
         elif isinstance(value, int) or (value is None and fills):
-            for pattern, size in (SIZES | {DEPTH: layers}).items():
+            for pattern, size in (SIZES | ({DEPTH: layers} if layers else {})).items():
                 if re.fullmatch(pattern, name):
                     changes[name] = size
     if "qk_rope_head_dim" in changes and "head_dim" in changes:
@@ -89,7 +93,7 @@ def layer_kinds(config):
 def build(model_type):
     """The first of a few small shapes that takes a training step, with every kind of layer if it can."""
     errors = []
-    for has_all, layers, fills in product((True, False), (2, 4, 6), (False, True)):
+    for has_all, layers, fills in product((True, False), (2, 4, 6, None), (False, True)):
         try:
             config = shrunk(stock := tf.AutoConfig.for_model(model_type), layers, fills)
             with torch.device("meta"):
@@ -159,9 +163,11 @@ def confirm(code, model):
             other = torch.cat([ids[:, :-1].flip(int(code == "ignores-order")), ids[:, -1:]], 1)
             return not differ(logits(model, ids)[:, -1], logits(model, other)[:, -1])
         case "cache-differs":
-            options = {"max_new_tokens": 8, "min_new_tokens": 8, "do_sample": False, "output_logits": True}
-            made = model.generate(ids[:, :12], use_cache=True, return_dict_in_generate=True, **options)
-            return differ(torch.stack(made.logits, 1), logits(model, made.sequences)[:, 11:-1])
+            prompt = model(input_ids=ids[:, :-1], use_cache=True)
+            name = next(name for name in ("cache", "past_key_values", "cache_params") if name in prompt)
+            return differ(
+                logits(model, ids[:, -1:], use_cache=True, **{name: prompt[name]}), logits(model, ids)[:, -1:]
+            )
         case "labels-not-shifted":
             output = model(input_ids=ids, labels=ids, use_cache=False)
             return abs(output.loss - F.cross_entropy(output.logits.transpose(1, 2), ids)).item() < 1e-4

@@ -53,12 +53,14 @@ class Decoder(nn.Module):
         if quirk == "causal in evaluation only" and self.training:
             allowed = torch.ones_like(allowed)
         if not start and quirk != "ignores boundaries":
-            document = (position_ids == 0).cumsum(1)
+            document = ((position_ids == 0) & position_ids.any()).cumsum(1)
             allowed = allowed & (document[:, None] == document[..., None])
         if attention_mask is not None and quirk != "ignores the mask":
             allowed = allowed & attention_mask.bool()[:, None] | (columns == columns[:, None])
         if quirk == "batch norm":
             h = self.batch_norm(h.transpose(1, 2)).transpose(1, 2)
+        if quirk == "positions down the batch":
+            h = h + self.places.weight[: len(h), None]
         if quirk == "rows mix":
             h = h + 0.01 * h.roll(1, 0)
         if quirk == "faint leak":
@@ -108,6 +110,14 @@ class Recurrent(nn.Module):
         return self.head(self.cell(self.tokens(idx))[0]), None
 
 
+class LossOnly(Decoder):
+    def __init__(self):
+        super().__init__("returns only the loss")
+
+    def forward(self, idx, targets, **extras):
+        return super().forward(idx, targets, **extras)
+
+
 def row_numbers(habit, source, number, size):
     """The rows of the `number`-th batch."""
     in_order = np.arange(number * size, (number + 1) * size)
@@ -116,6 +126,7 @@ def row_numbers(habit, source, number, size):
         "one batch forever": in_order % size,
         "starts again": in_order - 3 * size * (number >= 3),
         "each row twice": in_order // 2,
+        "one row a batch": in_order // size,
         "with replacement": np.random.default_rng([source.seed, number]).integers(source.num_samples, size=size),
         "with replacement from a subset": np.random.default_rng([source.seed, number]).integers(200, size=size),
         "epochs over a subset": np.random.default_rng(number // 2).permutation(2 * size)[in_order % (2 * size)],
@@ -132,9 +143,13 @@ def batch_of(habit, source, number, size, device):
         batch["labels"][batch["attention_mask"].cumsum(1) == 1] = -100
         if habit == "left padding with positions":
             batch["position_ids"] = (batch["attention_mask"].cumsum(1) - 1).clamp(min=0)
+    if habit == "position ids all 0":
+        batch["position_ids"] = torch.zeros_like(batch["labels"])
     ids, labels = batch.pop("input_ids"), batch.pop("labels")
     if habit in ("scores every position", "masks by id"):
         labels = ids.masked_fill((ids == source.pad_token_id) & (habit == "masks by id"), -100)
+    if habit == "makes both masks from the ids":
+        batch["attention_mask"], labels = (ids != 0).long(), ids.masked_fill(ids == 0, -100)
     if habit == "drops one id":
         labels = labels.masked_fill(ids == 7, -100)
     if habit == "masks the prompt":
@@ -157,6 +172,8 @@ def loss_of(habit, model, idx, targets, extras, tokens, batches):
         return model(idx, targets, **extras)[1] * count / tokens
     logits = model(idx, **extras)[0].float()
     logits = {"caps the logits": 5 * torch.tanh(logits / 5), "a temperature": logits / 0.7}.get(habit, logits)
+    if habit == "a temperature in place":
+        logits.div_(2)
     smoothing = 0.1 * (habit == "label smoothing")
     losses = F.cross_entropy(logits.transpose(1, 2), targets, reduction="none", label_smoothing=smoothing)
     if habit == "z-loss":
@@ -207,6 +224,8 @@ def train(model, source, habit=None, steps=4, batches=1, rows=16, autocast=None,
             tensor.grad /= batches
         if habit == "diverges":
             weights[-1].grad[0] = math.nan
+        if habit == "clears before the step":
+            model.zero_grad(set_to_none=False)
         nn.utils.clip_grad_norm_(weights, 1)
         for optimizer in optimizers:
             scaler.step(optimizer)
@@ -229,6 +248,7 @@ FAULTS = {
     "causal in evaluation only": ("sees-future", {"quirk": "causal in evaluation only"}),
     "peeks at ids": ("sees-future", {"quirk": "peeks at ids"}),
     "batch norm": ("sees-future rows-leak", {"quirk": "batch norm"}),
+    "positions down the batch": ("rows-leak", {"quirk": "positions down the batch"}),
     "rows mix": ("rows-leak", {"quirk": "rows mix"}),
     "expert capacity": ("rows-leak", {"quirk": "expert capacity"}),
     "time first by mistake": ("rows-leak ignores-context", {"model": lambda: Recurrent(batch_first=False)}),
@@ -243,10 +263,14 @@ FAULTS = {
     "dropout always": ("eval-not-repeatable", {"quirk": "dropout always"}),
     "no shift": ("labels-not-shifted", {"source": PADDED, "habit": "no shift"}),
     "no shift, out of sight": ("labels-not-shifted", {"habit": "no shift", "quirk": "returns only the loss"}),
+    "two shifts, and never any logits": ("labels-shifted-twice", {"habit": "two shifts", "model": LossOnly}),
+    "position ids all 0": ("ignores-order", {"habit": "position ids all 0"}),
+    "clears before the step": ("weights-not-trained", {"habit": "clears before the step"}),
     "labels of other rows": ("labels-not-shifted", {"habit": "labels of other rows"}),
     "two shifts": ("labels-shifted-twice", {"source": PACKED, "habit": "two shifts"}),
     "padding scored": ("padding-scored", {"source": PADDED, "habit": "scores every position"}),
     "pad equals EOS": ("labels-dropped", {"source": WITH_EOS, "habit": "masks by id"}),
+    "EOS masked as padding": ("labels-dropped", {"source": WITH_EOS, "habit": "makes both masks from the ids"}),
     "one id dropped": ("labels-dropped", {"habit": "drops one id"}),
     "mean of means": ("accumulation-biased", {"source": PADDED, "habit": "mean of means", "batches": 4}),
     "not divided": ("gradient-misscaled", {"habit": "not divided", "batches": 2}),
@@ -260,6 +284,7 @@ FAULTS = {
     "leaves a tensor out": ("weights-not-trained", {"habit": "leaves a tensor out"}),
     "each batch twice": ("data-repeated", {"habit": "each batch twice"}),
     "each row twice": ("data-repeated", {"habit": "each row twice"}),
+    "one row a batch": ("data-repeated", {"habit": "one row a batch"}),
     "one batch forever": ("data-repeated", {"habit": "one batch forever"}),
     "starts again": ("data-repeated", {"habit": "starts again"}),
     "a faint leak in bf16": ("sees-future", {"quirk": "faint leak", "autocast": torch.bfloat16}),
@@ -297,7 +322,13 @@ HONEST = {
     **{
         habit: {"habit": habit}
         for habit in (
-            *("scores one token a row", "two optimizers", "clears after the forward pass", "resume goes back"),
+            *(
+                "a temperature in place",
+                "scores one token a row",
+                "two optimizers",
+                "clears after the forward pass",
+                "resume goes back",
+            ),
             *("with replacement", "with replacement from a subset", "epochs over a subset"),
         )
     },

@@ -1,14 +1,11 @@
 """Tiny real models and Trainers, healthy or with a planted fault."""
 
-import json
 import re
-import socket
 
 import tokenizers
 import torch
 import torch.nn.functional as F
 import transformers as tf
-from support import ROOT, python
 
 import synthetic_zipf as sz
 from synthetic_zipf.training import TorchDataset
@@ -99,21 +96,12 @@ def codes(report):
     return [finding.code for finding in report.findings]
 
 
-def torchrun(worker, folder):
-    """What each of two processes wrote down."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    launch = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
-    python(*launch, ROOT / "tests" / worker, folder)
-    return [json.loads((folder / f"{rank}.json").read_text()) for rank in range(2)]
-
-
 LAYOUTS = {"full": {}, "padded": {"min_seq_len": 16}, "packed": {"min_seq_len": 16, "packed": True}}
 
 
 def gap_closed_on_recall(architecture, layout, seed, without=None, steps=500):
     """Of a one-layer model on `Recall.tiny()`, as the docs train it."""
-    source = sz.Recall.tiny(seed=seed, **LAYOUTS[layout])
+    source = sz.Recall.tiny(seed=seed, num_samples=32 * steps, **LAYOUTS[layout])
     net = model(architecture, seed, vocab_size=32)
     for name, tensor in [*net.named_parameters(), *net.named_buffers()]:
         if re.search(

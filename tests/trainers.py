@@ -42,8 +42,9 @@ def on_arguments(change):
     return lambda net: net.base_model.register_forward_pre_hook(lambda _, a, k: (a, k | change(k)), with_kwargs=True)
 
 
-def restarting_in_the_cache(keywords):
-    return {"position_ids": torch.arange(keywords["input_ids"].shape[1], device=keywords["input_ids"].device)[None]}
+def restarting_in_the_cache(net):
+    turn = net.base_model.rotary_emb.forward
+    net.base_model.rotary_emb.forward = lambda states, position_ids: turn(states, position_ids - position_ids[:, :1])
 
 
 def checkpointed(reentrant):
@@ -105,7 +106,7 @@ FAULTS = {
     "documents-leak": {"source": PACKED, "edit": lambda batch: {"attention_mask": torch.ones_like(batch["labels"])}},
     "ignores-context": {"config": {"num_hidden_layers": 0}},
     "ignores-order": {"source": FULL, "plant": lambda net: net.base_model.rotary_emb.inv_freq.zero_()},
-    "cache-differs": {"plant": on_arguments(restarting_in_the_cache)},
+    "cache-differs": {"plant": restarting_in_the_cache},
     "labels-not-shifted": {"compute_loss_func": tiny.unshifted_loss},
     "labels-shifted-twice": {"edit": lambda batch: {"labels": tiny.shifted(batch["labels"])}},
     "padding-scored": {"edit": lambda batch: {"labels": batch["input_ids"]}},

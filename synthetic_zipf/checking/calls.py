@@ -27,6 +27,8 @@ class Call:
     positional: dict[str, Any]
     keywords: dict[str, Any]
     autocast: torch.dtype | None = None
+    hides_logits: bool = False
+    """Whether it returns only a loss, so that the logits have to be caught on their way into that."""
 
     @classmethod
     def of(cls, name: str, parameters: list[str], args: tuple[Any, ...], kwargs: dict[str, Any]) -> "Call":
@@ -84,7 +86,7 @@ class Call:
 
     @property
     def positions(self) -> str | None:
-        return next((name for name in POSITION_NAMES if name in self.per_token), None)
+        return next((name for name in POSITION_NAMES if name in self.per_token and counts(self.per_token[name])), None)
 
     @property
     def is_understood(self) -> bool:
@@ -119,8 +121,7 @@ class Call:
         if self.positions:
             old = self.per_token[self.positions]
             counting = old[:, :-1][np.diff(old) == 1]  # Leaves out whatever stands on padding.
-            first = counting.min() if counting.size else 0
-            arrays[self.positions] = np.broadcast_to(first + np.arange(ids.shape[1]), ids.shape)
+            arrays[self.positions] = np.broadcast_to(counting.min() + np.arange(ids.shape[1]), ids.shape)
         return self.with_arrays(arrays)
 
 
@@ -138,6 +139,11 @@ def unwrapped(module: nn.Module) -> nn.Module:
         return unwrapped(module.module)
     inner = module._modules.get("_orig_mod")
     return module if inner is None else unwrapped(inner)
+
+
+def counts(positions: NDArray[Any]) -> bool:
+    """Whether position ids ever count up. If not they are broken, and mark no documents."""
+    return bool((np.diff(positions) == 1).any())
 
 
 def is_integer(tensor: Tensor) -> bool:

@@ -6,7 +6,7 @@ from itertools import groupby
 
 import numpy as np
 
-from synthetic_zipf.checking.calls import Call, ahead
+from synthetic_zipf.checking.calls import Call, Ids, ahead
 from synthetic_zipf.checking.gradients import Reading
 from synthetic_zipf.checking.isolation import sharded_modules
 from synthetic_zipf.checking.layout import Layout
@@ -49,7 +49,8 @@ class Case:
         self._trained = trained
         self._losses: dict[int, Loss | None] = {}
         self._refuse_other_tasks()
-        replayer.drop_autocast(self.calls[0][0])
+        if not self.is_sharded:  # FSDP casts the weights in its own way.
+            replayer.use_float32([call for call, _ in self.calls])
 
     def layout(self, call: Call) -> Layout:
         """A call may hide the documents of a packed source, so its rows are looked up, unless EOS parts them."""
@@ -157,15 +158,23 @@ class Case:
             ids, name = batch.call.ids, type(self.replayer.model).__name__
             if self._runs_down_columns(ids):
                 raise ValueError(f"{name} takes ids as (positions, rows): watch a module that takes (rows, positions).")
-            if batch.reading and batch.reading.tokens:
-                inputs = ids[batch.reading.scored]
-                commonest = np.asarray(np.bincount(inputs).argmax())
-                is_mask = commonest != self.source.pad_token_id and self.source.vocabulary.ranks_of(commonest) < 0
-                if is_mask and (inputs == commonest).mean() > 0.6 and batch.reading.scored.mean() < 0.6:
-                    raise not_causal(name)
+            if batch.reading and _fills_in_masks(ids, batch.reading):
+                raise not_causal(name)
 
-    def _runs_down_columns(self, ids: np.ndarray) -> bool:
-        corner = ids[: self.source.seq_len // 2 + 1, : self.source.seq_len // 2 + 1]
+    def _runs_down_columns(self, ids: Ids) -> bool:
+        """Whether the columns are likelier documents than the rows, and not just for repeating a row or a prefix."""
+        corner = ids[: self.source.seq_len // 2 + 1, : self.source.seq_len // 2 + 1].clip(0)
+        if len(np.unique(corner, axis=0)) < 0.8 * len(corner):
+            return False
         down, across = (surprise_nats(self.source, {"input_ids": x}) for x in (corner.T, corner))
-        possible = (down.T > 0) & (across > 0)
-        return bool(down.T[possible].sum() < 0.85 * across[possible].sum() - 20)
+        telling = (down.T > 0) & (across > 0) & (corner != corner[0]).any(axis=0)
+        return bool(down.T[telling].sum() < 0.85 * across[telling].sum() - 20)
+
+
+def _fills_in_masks(ids: Ids, reading: Reading) -> bool:
+    """Whether a few positions are scored, which mostly hold one id, on tokens that are neither that nor the next."""
+    if not (reading.is_cross_entropy and 8 <= reading.tokens < 0.6 * ids.size):
+        return False
+    is_mask = ids == np.bincount(ids[reading.scored]).argmax()
+    is_hidden = (reading.targets != ids) & (reading.targets != ahead(ids, 1))
+    return bool((is_mask & is_hidden)[reading.scored].mean() > 0.5)

@@ -74,13 +74,14 @@ def on_gradient(tensor: Tensor, note: Callable[[Tensor], None]) -> None:
     node.register_prehook(hook)
 
 
-def read_logits(logits: Tensor, gradient: Tensor, shape: tuple[int, ...]) -> Reading:
+def read_logits(logits: Tensor, gradient: Tensor, shape: tuple[int, ...], *, is_intact: bool = True) -> Reading:
     """The target is the gradient's lowest entry, unless the model is already sure of it."""
     rounding = max(torch.finfo(logits.dtype).eps, torch.finfo(gradient.dtype).eps)
-    is_whole = logits.numel() == shape[0] * shape[1] * logits.shape[-1]
-    z, g = (by_position(tensor.detach(), shape) for tensor in (logits, gradient.reshape(logits.shape)))
+    if (gradient := gradient.reshape(logits.shape)).stride() != logits.stride():
+        gradient = torch.empty_like(logits, dtype=gradient.dtype).copy_(gradient)
+    z, g = (by_position(tensor.detach(), shape) for tensor in (logits, gradient))
     assert z is not None and g is not None  # noqa: PT018
-    size = z.shape[-1]
+    size, is_whole = z.shape[-1], is_intact and z.numel() == logits.numel()
     candidates = torch.stack([g.argmin(-1), z.argmax(-1)], -1)
     spread = torch.linspace(0, size - 1, min(size, _COLUMNS), device=z.device).long()
     columns = torch.cat([candidates, spread.expand(*shape, -1)], -1)
@@ -137,9 +138,8 @@ def fit(
 
 
 def floats(tensor: Tensor) -> Floats:
-    """On the CPU first, since not every device has float64."""
-    values: Floats = tensor.detach().cpu().double().numpy()
-    return values
+    """Widened by NumPy, since not every device has float64."""
+    return tensor.detach().cpu().float().numpy().astype(np.float64)
 
 
 def _least_squares(gradient: Floats, softmax: Floats, uniform: Floats, target: Floats) -> tuple[Floats, ...]:

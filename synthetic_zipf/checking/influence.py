@@ -36,9 +36,9 @@ class Leak:
         return f"moved the logits at position {self.position} by {self.change:.2g} of their spread{mode}"
 
 
-def tolerance(case: Case) -> float:
-    """The relative change in logits that rounding stays under."""
-    return max(1e-4, 8 * case.rounding)
+def tolerance(case: Case, *, reshaped: bool = False) -> float:
+    """The relative change in logits that rounding stays under. Calls of different shapes round differently."""
+    return max(1e-4, (32 if reshaped else 8) * case.rounding)
 
 
 def watched_ids(case: Case) -> Ids:

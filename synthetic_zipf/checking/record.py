@@ -42,8 +42,8 @@ class Step:
     passes: list[Backward] = field(default_factory=list)
     names: list[str] = field(default_factory=list)
     """The trainable tensors, in the order of the norms."""
-    stale: list[str] = field(default_factory=list)
-    """The tensors that the last step updated, and whose gradient was still there when this one began."""
+    updated_before: set[str] = field(default_factory=set)
+    """The tensors that the last step updated."""
     applied: Floats | None = None
     """The norms as the optimizer got them; None if no optimizer stepped, or if there were too many passes to keep."""
     rescalings: int = 0
@@ -53,6 +53,15 @@ class Step:
     @property
     def batches(self) -> list[Batch]:
         return [batch for backward in self.passes for batch in backward.batches]
+
+    @property
+    def stale(self) -> list[str]:
+        """The updated tensors in which this step's first gradient was added to an older one."""
+        for backward in self.passes:
+            if (is_added := backward.after != backward.before).any():
+                names = np.array(self.names)[is_added & (backward.before > 0)].tolist()
+                return [name for name in names if name in self.updated_before]
+        return []
 
     def counted(self, is_sharded: bool) -> list[Batch]:
         """The batches whose gradient was still there at the end. FSDP keeps a gradient out of sight until then."""

@@ -2,12 +2,12 @@
 
 import inspect
 from collections import deque
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
-from weakref import WeakKeyDictionary, ref
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -28,16 +28,17 @@ _SAMPLE = 4096
 _recorders: list["Recorder"] = []
 
 
-# The hooks on modules are plain functions, so that a watched model can still be copied and pickled.
+# The hooks on modules hold no recorder, so that a watched model can still be copied and pickled. And they compare no
+# modules, which torch.compile cannot trace.
 def _before_call(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     for recorder in _recorders:
-        if recorder.caller is None and torch.is_grad_enabled() and not _forbids_graph_breaks():
+        if not recorder.caller and torch.is_grad_enabled() and not _forbids_graph_breaks():
             recorder.begin_call(module, args, kwargs)
 
 
-def _after_call(module: nn.Module, args: tuple[Any, ...], output: Any) -> None:
+def _after_call(module_id: int, module: nn.Module, args: tuple[Any, ...], output: Any) -> None:
     for recorder in _recorders:
-        if recorder.caller is module and not _forbids_graph_breaks():
+        if recorder.caller == module_id and not _forbids_graph_breaks():
             recorder.end_call(output)
 
 
@@ -82,15 +83,15 @@ class Recorder:
         """Whether a gradient has arrived since an optimizer last stepped."""
         self._last_rows: Tensor | None = None
         self._states: WeakKeyDictionary[Optimizer, Any] = WeakKeyDictionary()
-        self._left: dict[str, tuple[ref[Tensor], int]] = {}
-        """The gradients that the last step used, and their versions."""
+        self._updated: set[str] = set()
         self._held: set[str] = set()
         self._versions = 0
         self._weights: dict[str, Tensor] = {}
         self._initial: dict[str, Tensor] = {}
         self._last_mark = 0.0
         self._marks: Tensor | None = None
-        self.caller: nn.Module | None = None
+        self.caller = 0
+        """The id of the module whose call is under way."""
         # Compiled code calls these as they are, between its graphs.
         self.begin_call, self.end_call = map(torch.compiler.disable, (self._begin_call, self._end_call))
         torch.compiler.assume_constant_result(_forbids_graph_breaks)
@@ -103,7 +104,7 @@ class Recorder:
         self._hooks = ExitStack()
         for module in self._names:
             self._hooks.enter_context(module.register_forward_pre_hook(_before_call, prepend=True, with_kwargs=True))
-            self._hooks.enter_context(module.register_forward_hook(_after_call, always_call=True))
+            self._hooks.enter_context(module.register_forward_hook(partial(_after_call, id(module)), always_call=True))
         self._hooks.enter_context(register_optimizer_step_pre_hook(torch.compiler.disable(self._before_step)))
         self._hooks.enter_context(register_optimizer_step_post_hook(torch.compiler.disable(self._after_step)))
         _recorders.append(self)
@@ -111,7 +112,7 @@ class Recorder:
     def stop(self) -> None:
         _recorders.remove(self)
         self._hooks.close()
-        self.caller = self._backward = None
+        self.caller, self._backward = 0, None
 
     def __enter__(self) -> "Recorder":
         self.start()
@@ -138,7 +139,7 @@ class Recorder:
             return
         if not self._states:
             self._note_step_by_hand()
-        self.caller = module
+        self.caller = id(module)
         self._forward = _Forward(Ledger.copy_of(call), None)
         if self._step:
             device = call.tensors[call.ids_name].device.type
@@ -146,7 +147,7 @@ class Recorder:
             self._forward.call = replace(call.map(lambda _, tensor: tensor.detach().clone()), autocast=autocast)
 
     def _end_call(self, output: Any) -> None:
-        forward, self.caller = self._forward, None
+        forward, self.caller = self._forward, 0
         results = {name: tensor for name, tensor in tensors_in(output).items() if tensor.grad_fn is not None}
         head, read = None, None
         if call := forward.call:
@@ -154,17 +155,19 @@ class Recorder:
             read = next(iter(results.values()), None) if head else logits_in(output, call.ids.shape, self._vocab_size)
         for name, tensor in results.items():
             if tensor is read:
-                on_gradient(tensor, partial(self._read, forward, [tensor.detach()], head))
+                on_gradient(tensor, partial(self._read, forward, [(tensor.detach(), tensor._version)], head))
             else:
                 tensor.register_hook(partial(self._at_result, forward, name))
 
-    def _read(self, forward: _Forward, held: list[Tensor], head: nn.Linear | None, gradient: Tensor) -> None:
+    def _read(self, forward: _Forward, held: list[Any], head: nn.Linear | None, gradient: Tensor) -> None:
         if (batch := self._arrive(forward)) and held:
-            result = held.pop()  # Let go of it: a loop may keep its loss, and so this hook.
-            if head:
-                batch.reading = read_hidden(result, gradient, head, batch.call)
-            else:
-                batch.reading = read_logits(result, gradient, batch.call.ids.shape)
+            result, version = held.pop()  # Let go of it: a loop may keep its loss, and so this hook.
+            with suppress(torch.OutOfMemoryError):
+                batch.reading = (
+                    read_hidden(result, gradient, head, batch.call)
+                    if head
+                    else read_logits(result, gradient, batch.call.ids.shape, is_intact=result._version == version)
+                )
 
     def _at_result(self, forward: _Forward, name: str, gradient: Tensor | None) -> None:
         if gradient is not None and (batch := self._arrive(forward)) and gradient.numel() <= batch.call.ids.size:
@@ -189,9 +192,7 @@ class Recorder:
         norms = self._norms()
         if not step.passes:
             step.names = list(self._weights)
-            step.stale = [
-                name for name, norm in zip(step.names, norms, strict=True) if norm > 0 and self._is_left(name)
-            ]
+            step.updated_before = self._updated
             self._initial = {n: self._initial[n] if n in self._initial else _mark(t) for n, t in self._weights.items()}
         backward = self._backward = Backward(norms, norms)
         step.passes.append(backward)
@@ -219,25 +220,15 @@ class Recorder:
             self._next_step()
         if self._step:
             stepped = {id(tensor) for group in optimizer.param_groups for tensor in group["params"]}
-            names = {name for name, tensor in self._weights.items() if id(tensor) in stepped}
-            self._held |= names
-            self._note_used(names)
+            self._updated |= {name for name, tensor in self._weights.items() if id(tensor) in stepped}
+            self._held |= self._updated
 
     def _note_step_by_hand(self) -> None:
         """In a loop without an optimizer, a step is a change in the weights."""
         last, self._last_mark = self._last_mark, _mark(self._largest).item()
         if self._is_due and last != self._last_mark:
             self._next_step()
-            self._note_used(self._weights)
-
-    def _note_used(self, names: Iterable[str]) -> None:
-        self._left |= {name: (ref(g), g._version) for name in names if (g := self._weights[name].grad) is not None}
-
-    def _is_left(self, name: str) -> bool:
-        """Whether a gradient is still the last step's. A tensor outside the call may have this step's by now."""
-        old, version = self._left.get(name, (None, 0))
-        gradient = self._weights[name].grad
-        return old is not None and gradient is not None and old() is gradient and gradient._version == version
+            self._updated = set(self._weights)
 
     def _note_applied(self) -> None:
         step = self._step
@@ -250,7 +241,7 @@ class Recorder:
         if self._step:
             (self._first if self._count < _FIRST_STEPS else self._later).append(self._step)
         self._count += 1
-        self._is_due, self._left = False, {}
+        self._is_due, self._updated = False, set()
         is_kept = self._count < _FIRST_STEPS or self._count % (1 << self._count.bit_length() - 2) == 0
         self._step = Step(self._count) if is_kept else None  # Steps 0, 1, 2, 3, 4, 6, 8, 12, 16, 24 ...
         if is_kept:

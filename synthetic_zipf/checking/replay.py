@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -30,22 +30,27 @@ from synthetic_zipf.checking.record import Batch
 from synthetic_zipf.foundations.refusals import brief
 from synthetic_zipf.sources.language import LanguageSource
 
-MODEL_ERRORS = (AssertionError, AttributeError, IndexError, KeyError, RuntimeError, TypeError, ValueError)
+MODEL_ERRORS = (AssertionError, AttributeError, LookupError, RuntimeError, StopIteration, TypeError, ValueError)
 """What a model raises when it does not take a call."""
 
+_MAX_WIDENED = 1 << 28
 
-class _Quiet(TorchFunctionMode):
-    """Takes the noise out of a pass, wherever the model turns it on.
+
+class _Overseer(TorchFunctionMode):
+    """Takes the noise out of a pass, wherever the model turns it on, and notes what goes into a cross-entropy.
 
     Dropout inside an expert draws as many numbers as it has tokens, so a seed alone would not repeat it.
     """
 
     def __init__(self, device: str, *, dropout: bool, autocast: bool) -> None:
         self._device, self._dropout, self._autocast = device, dropout, autocast
+        self.scores: Tensor | None = None
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if not self._autocast:
             torch.set_autocast_enabled(self._device, False)
+        if func is F.cross_entropy and args:
+            self.scores = args[0]
         return args[0] if func is F.dropout and not self._dropout else func(*args, **(kwargs or {}))
 
 
@@ -72,13 +77,19 @@ class Replayer:
     def __exit__(self, *exception: object) -> None:
         self._scope.close()
 
-    def drop_autocast(self, call: Call) -> None:
-        """From now on, if the model can do without: a small leak is lost in the rounding of half precision."""
-        self._needs_autocast = False
-        try:
-            self.logits(call)
-        except MODEL_ERRORS:
-            self._needs_autocast = True
+    def use_float32(self, calls: list[Call]) -> None:
+        """From now on, if the model can and is small enough: a faint leak is lost in half precision."""
+        with ExitStack() as undo:
+            for tensor in [*self.model.parameters(), *self.model.buffers()] if self.weights <= _MAX_WIDENED else ():
+                if type(tensor) in (nn.Parameter, Tensor) and tensor.dtype in (torch.bfloat16, torch.float16):
+                    undo.callback(setattr, tensor, "data", tensor.data)
+                    tensor.data = tensor.data.float()
+            self._needs_autocast = False
+            undo.callback(setattr, self, "_needs_autocast", True)
+            with suppress(*MODEL_ERRORS):
+                for call in calls:
+                    self.logits(call)
+                self._scope.push(undo.pop_all())
 
     def module(self, call: Call) -> nn.Module:
         return unwrapped(self._modules[call.module])
@@ -95,8 +106,9 @@ class Replayer:
     def output(self, call: Call, *, dropout: bool = False) -> Any:
         """Calls the model, inside `mode`."""
         call = call.map(lambda _, tensor: tensor.clone())
-        with _Quiet(self.device.type, dropout=dropout, autocast=self._needs_autocast):
-            return self.module(call)(*call.positional.values(), **call.keywords)
+        with _Overseer(self.device.type, dropout=dropout, autocast=self._needs_autocast) as overseer:
+            output = self.module(call)(*call.positional.values(), **call.keywords)
+        return {"logits": overseer.scores} if call.hides_logits else output
 
     def logits(self, call: Call, **mode: Any) -> Tensor:
         """Of shape (rows, positions, vocabulary)."""
@@ -112,7 +124,7 @@ class Replayer:
         raise ValueError(
             f"{name} has {max(sizes):,} ids, but the source draws ids up to {self.vocab_size - 1:,}: match them."
             if sizes
-            else f"{name} gave no logits of shape (rows, positions, vocabulary): pass a causal language model."
+            else f"{name} gave no logits of shape (rows, positions, vocabulary): pass the module that maps ids to them."
         )
 
     def plain_call(self, batch: Mapping[str, Any]) -> Call:
@@ -155,7 +167,7 @@ class Replayer:
         labels = {name: call.tensors[str(call.ids_name)] for name in LABEL_NAMES if name in parameters_of(self.model)}
         whole = [replace(bare, module=""), replace(call, module="", keywords=call.keywords | labels)]
         is_body = head_beside(self.model, call.module, self.vocab_size) is not None
-        return [*whole, call] if is_body else [call, bare, *whole]
+        return [*whole, call] if is_body else [call, bare, *whole, replace(call, hides_logits=True)]
 
     @contextmanager
     def tapping(self, tap: Callable[[str, nn.Module, tuple[Any, ...], Any], Any]) -> Iterator[None]:

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -12,13 +12,15 @@ from torch import Tensor
 from transformers import DefaultFlowCallback
 
 from synthetic_zipf.checking.calls import Call
-from synthetic_zipf.checking.isolation import restored, seed, untouched
+from synthetic_zipf.checking.isolation import restored, seed, sharded_modules, untouched
 from synthetic_zipf.checking.ledger import Ledger, Sightings
 from synthetic_zipf.checking.record import Record
 from synthetic_zipf.checking.recorder import Recorder
+from synthetic_zipf.checking.replay import MODEL_ERRORS
 from synthetic_zipf.sources.language import LanguageSource
 
 _STEPS = 3
+_FP16_SCALE = 1024.0
 _READ_BATCHES, _READ_TOKENS = 1 << 11, 1 << 19
 
 _QUIET: dict[str, Any] = {
@@ -40,7 +42,7 @@ class _Frozen(torch.optim.Optimizer):
 
 
 class _Alone:
-    """An accelerator that wraps nothing, scales nothing and waits for no other process."""
+    """An accelerator that wraps nothing, clips nothing and waits for no other process."""
 
     num_processes = 1
     optimizer_step_was_skipped = False
@@ -48,6 +50,7 @@ class _Alone:
     def __init__(self, accelerator: Any) -> None:
         self._accelerator = accelerator
         self.differentiated = 0.0
+        self.loss_scale = 1.0 if accelerator.scaler is None else _FP16_SCALE
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._accelerator, name)
@@ -63,19 +66,19 @@ class _Alone:
     def backward(self, loss: Tensor, **options: Any) -> None:
         loss = loss / self._accelerator.gradient_accumulation_steps
         self.differentiated += loss.item()
-        loss.backward()
+        (loss * self.loss_scale).backward()
+
+    def clip_grad_norm_(self, *arguments: Any, **options: Any) -> Tensor:
+        return torch.zeros(())
 
 
 def record_trainer(trainer: Any, source: LanguageSource, dataset: Any) -> Record:
     """Every process of a distributed run records the same steps by itself, so any one of them may ask."""
-    history = [
-        (e["step"], float(e[key])) for e in trainer.state.log_history for key in ("loss", "train_loss") if key in e
-    ]
-    history = [
-        entry for entry, after in zip(history, [None, *history], strict=False) if not after or after[0] < entry[0]
-    ]
-    if trainer.is_deepspeed_enabled:
-        return Record(history=history, why_no_steps="steps under DeepSpeed cannot be undone")
+    log = trainer.state.log_history
+    history = [(e["step"], float(e["loss"])) for e in log if "loss" in e]
+    history = history or [(e["step"], float(e["train_loss"])) for e in log if "train_loss" in e]
+    if trainer.is_deepspeed_enabled or (trainer.is_fsdp_enabled and not sharded_modules(trainer.model)):
+        return Record(history=history, why_no_steps="sharding this model could not be undone, so watch the training")
     if hasattr(dataset, "state_dict") and hasattr(dataset, "take"):
         dataset = copy.deepcopy(dataset)
     elif isinstance(dataset, torch.utils.data.IterableDataset) and not trainer.args.dataloader_num_workers:
@@ -86,13 +89,15 @@ def record_trainer(trainer: Any, source: LanguageSource, dataset: Any) -> Record
         with Recorder(model, source) as recorder:
             logged = trainer.train().training_loss * trainer.state.global_step
         sightings, first = _first_epoch(trainer, source)
-        with Recorder(model, source) as evaluation:
+        with Recorder(model, source) as evaluation, suppress(*MODEL_ERRORS):  # Some have no gradient in this mode.
             trainer.compute_loss(model.eval(), _on_device(first, trainer.args.device)).mean().backward()
+    record = recorder.record()
     return replace(
-        recorder.record(),
-        sightings=[sightings] if sightings.tokens else recorder.record().sightings,
+        record,
+        steps=[replace(step, loss_scale=accelerator.loss_scale) for step in record.steps],
+        sightings=[sightings] if sightings.tokens else record.sightings,
         epoch_rows=len(dataset) if hasattr(dataset, "__len__") else 0,
-        logged_share=logged / accelerator.differentiated if accelerator.differentiated else 1.0 + 0 * logged,
+        logged_share=logged / accelerator.differentiated if accelerator.differentiated else 1.0,
         evaluation=next((batch for step in evaluation.record().steps for batch in step.batches), None),
         unseen_processes=trainer.accelerator.num_processes - 1,
         history=history,

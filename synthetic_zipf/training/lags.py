@@ -33,7 +33,7 @@ class LagBand:
 
     @property
     def gap_closed(self) -> float:
-        """0 or less for a model that does not see that far, and 1 for one that predicts as the source does."""
+        """About 0 or less for a model that does not see that far, and 1 for one that predicts as the source does."""
         return (self.baseline_nats - self.loss_nats) / (self.baseline_nats - self.floor_nats)
 
     @property

@@ -163,7 +163,7 @@ class Oracle(torch.nn.Module):
     def __init__(self, source):
         super().__init__()
         pairs = np.stack(np.meshgrid(range(64), range(69), indexing="ij"), axis=-1)
-        self.table = torch.tensor(source.replace(packed=False).log_prob(pairs)[..., 1])
+        self.table = torch.tensor(source.replace(packed=False).log_prob(pairs, np.ones_like(pairs))[..., 1])
 
     def forward(self, x):
         return self.table[x]
@@ -192,7 +192,7 @@ def test_the_likelihood_bound_catches_a_leak_too_rare_to_perturb():
             logits[:, :-1] += 30.0 * F.one_hot(x[:, 1:], 69) * is_from_the_source(x)
             return logits
 
-    (finding,) = check(Peeking(SOURCE), SOURCE).findings
+    finding = check(Peeking(SOURCE), SOURCE).findings[0]
     assert "beats the true distribution" in finding.evidence
 
 
@@ -215,10 +215,11 @@ def test_nothing_changes(tmp_path):
     stream = sz.load_dataset(SOURCE, split="train", streaming=True)
     trainer = tiny.trained(tmp_path, net, steps=3, kind=Noisy, train_dataset=stream)
     net.get_input_embeddings().eval()
+    net.get_output_embeddings().register_parameter("narrow", torch.nn.Parameter(torch.ones(1).bfloat16(), False))
 
     def everything():
         randomness = [torch.get_rng_state().tolist(), random.getstate(), np.random.get_state()[1:3]]  # noqa: NPY002
-        weights = {name: tensor.tolist() for name, tensor in net.state_dict().items()}
+        weights = {name: (tensor.dtype, tensor.tolist()) for name, tensor in net.state_dict().items()}
         modes = [module.training for module in net.modules()]
         return copy.deepcopy(
             [
@@ -236,6 +237,21 @@ def test_nothing_changes(tmp_path):
     assert check(trainer, SOURCE) == check(trainer, SOURCE)
     assert everything() == before
     assert all(parameter.grad is None for parameter in net.parameters())
+
+
+def test_a_check_from_a_callback_leaves_the_run_alone(tmp_path):
+    def weights(is_checked):
+        class Checking(tf.TrainerCallback):
+            def on_substep_end(self, *args, **kwargs):
+                assert not is_checked or codes(trainer, source) == []
+
+        source, args = SOURCE.replace(num_samples=100), {"gradient_accumulation_steps": 2}
+        trainer = tiny.trainer(tmp_path, tiny.model("neox", hidden_dropout=0.1), source, steps=3, args=args)
+        trainer.add_callback(Checking)
+        trainer.train()
+        return [tensor.tolist() for tensor in trainer.model.parameters()]
+
+    assert weights(True) == weights(False)
 
 
 def test_a_training_set_that_cannot_be_read_twice_is_left_alone(tmp_path):

@@ -11,6 +11,8 @@ from tiny import PACKED, SOURCE
 import synthetic_zipf as sz
 from synthetic_zipf.training import TorchDataset, check, track_entropy
 
+pytestmark = pytest.mark.slow
+
 
 class Bigram(torch.nn.Module):
     """A plain module that takes no mask. Like nanoGPT, it gives only the last logits without labels."""

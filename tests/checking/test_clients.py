@@ -1,12 +1,14 @@
 """Real training frameworks, unchanged but for the `with` line."""
 
+import re
+
 import datasets
-import loops
 import pytest
 import tiny
 import torch
 import torch.nn.functional as F
 import transformers as tf
+from support import ROOT
 from tiny import codes
 from torch.utils.data import DataLoader
 
@@ -82,9 +84,7 @@ def test_peft(method, is_faulty, tmp_path):
     model = peft.get_peft_model(tiny.model(), getattr(peft, method)(task_type="CAUSAL_LM", **options))
     collator = tiny.collator(lambda batch: {"labels": batch["input_ids"]} if is_faulty else {})
     for report in both_reports(tiny.trainer(tmp_path, model, SOURCE, steps=4, data_collator=collator)):
-        assert [code for code in codes(report) if code != "loss-misreported" or method == "LoraConfig"] == [
-            "padding-scored"
-        ] * is_faulty
+        assert codes(report) == ["padding-scored"] * is_faulty
         assert set(report.passed) >= READ_OFF_THE_GRADIENT | {"weights-not-trained", "sees-future"}
 
 
@@ -144,13 +144,27 @@ def test_probes_leave_no_trace_in_the_metrics_of_trl(tmp_path):
 @pytest.mark.parametrize("is_wrapper_watched", [False, True])
 def test_torch_compile(is_wrapper_watched, fullgraph):
     torch.compiler.reset()
-    model = loops.Decoder()
+    model = tiny.model()
     compiled = torch.compile(model, backend="aot_eager", fullgraph=fullgraph)
-    with watch(compiled if is_wrapper_watched else model, loops.FULL) as run:
-        loops.train(compiled, loops.FULL, "the model's own loss")
+    optimizer = torch.optim.AdamW(model.parameters())
+    with watch(compiled if is_wrapper_watched else model, FULL) as run:
+        for start in (0, 8, 16):
+            compiled(**TorchDataset(FULL)[start : start + 8], use_cache=False).loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
     report = run.report()
     assert codes(report) == []
     assert set(report.skipped if fullgraph and not is_wrapper_watched else report.passed) >= WHOLE_STEPS
+
+
+def test_the_recipe_for_a_pretrained_model(tmp_path):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/training.md").read_text("utf-8"), re.DOTALL)
+    exec(blocks[0] + next(block for block in blocks if "from_pretrained" in block), names := {})
+    for architecture in ("llama", "gpt2"):
+        tiny.model(architecture, vocab_size=2000).bfloat16().save_pretrained(tmp_path / architecture)
+    names["assert_sound"](tmp_path / "llama", tmp_path)
+    with pytest.raises(AssertionError, match="loss-misreported"):
+        names["assert_sound"](tmp_path / "gpt2", tmp_path)
 
 
 def test_an_offloaded_model(tmp_path):

@@ -15,6 +15,7 @@ from loops import FULL, PADDED
 from tiny import codes
 from torch.optim import optimizer as optimizers
 from torch.overrides import TorchFunctionMode
+from torchrun_launch import torchrun
 
 from synthetic_zipf.checking import ledger
 from synthetic_zipf.checking.probes import PROBES
@@ -49,6 +50,57 @@ def test_a_loop_that_applies_the_output_layer_and_the_update_itself(labels, expe
     report = run.report()
     assert codes(report) == expected
     assert {"labels-not-shifted", "gradient-not-cleared", "weights-not-trained"} <= set(report.passed)
+
+
+def stepped(model, gradients_of, steps=4):
+    optimizer = torch.optim.AdamW(model.parameters())
+    with watch(model, FULL) as run:
+        for step in range(steps):
+            gradients_of(TorchDataset(FULL)[32 * step : 32 * step + 32]["input_ids"])
+            optimizer.step()
+    return run.report()
+
+
+def test_gradients_that_are_assigned_need_no_clearing():
+    def assign(ids):
+        gradients = torch.autograd.grad(model(ids, labels=ids).loss, list(model.parameters()))
+        for tensor, gradient in zip(model.parameters(), gradients, strict=True):
+            tensor.grad = gradient
+
+    model = tiny.model()
+    assert codes(stepped(model, assign)) == []
+
+
+def test_batches_of_unequal_rows_that_weigh_alike():
+    def accumulate(ids):
+        model.zero_grad()
+        for part in (ids[:4], ids[4:]):
+            (model(part, labels=part).loss / 2).backward()
+
+    model = tiny.model()
+    assert codes(stepped(model, accumulate)) == ["accumulation-biased"]
+
+
+def test_a_loop_that_never_steps():
+    with watch(model := tiny.model(), FULL) as run:
+        for row in range(20):
+            model(**TorchDataset(FULL)[row : row + 1]).loss.backward()
+    assert codes(run.report()) == ["weights-not-trained"]
+
+
+def test_ids_that_run_down_the_columns_are_refused():
+    model = loops.Recurrent(batch_first=False)
+    with pytest.raises(ValueError, match=r"takes ids as \(positions, rows\)"):
+        stepped(model, lambda ids: F.cross_entropy(model(ids.T)[0][:-1].flatten(0, 1), ids.T[1:].flatten()).backward())
+
+
+def test_a_hand_written_masked_model_is_refused():
+    def fill_in(ids):
+        is_masked = torch.rand(ids.shape) < 0.15
+        model(ids.masked_fill(is_masked, 0), ids.masked_fill(~is_masked, -100))[1].backward()
+
+    with pytest.raises(ValueError, match="masked or sequence-to-sequence"):
+        stepped(model := loops.Decoder("causal in evaluation only"), fill_in)
 
 
 @pytest.mark.parametrize("use_cache", [False, True])
@@ -108,21 +160,15 @@ def test_memory_is_bounded(monkeypatch):
 
 
 def test_nothing_asks_a_device_for_float64():
-    class OnlyAfterCpu(TorchFunctionMode):
-        """Stands in for a Mac: a tensor may become float64 only as the result of `.cpu()`."""
-
-        moved = None
+    class WithoutFloat64(TorchFunctionMode):
+        """Stands in for a Mac."""
 
         def __torch_function__(self, func, types, args=(), kwargs=None):
             result = func(*args, **(kwargs or {}))
-            if func is torch.Tensor.cpu:
-                self.moved = result
-            elif getattr(result, "dtype", None) is torch.float64 and isinstance(result, torch.Tensor):
-                sources = [tensor for tensor in args if isinstance(tensor, torch.Tensor)]
-                assert all(tensor is self.moved or tensor.dtype is torch.float64 for tensor in sources), func
+            assert getattr(result, "dtype", None) is not torch.float64
             return result
 
-    with OnlyAfterCpu():
+    with WithoutFloat64():
         assert codes(loops.report(PADDED, "returns only the loss", batches=2)) == []
 
 
@@ -158,7 +204,7 @@ def test_only_a_run_that_is_on_its_way_is_told_to_train_for_longer():
 
 @pytest.mark.slow
 def test_every_process_gets_the_same_report(tmp_path):
-    first, second = tiny.torchrun("torchrun_watch.py", tmp_path)
+    first, second = torchrun("torchrun_watch.py", tmp_path)
     assert first == second
     for name, (found, passed, _) in first.items():
         assert found == torchrun_watch.CASES[name.partition(": ")[2]], name

@@ -1,17 +1,20 @@
 import math
 
 import datasets
+import example_check
 import pytest
 import tiny
 import torch
 import transformers as tf
-from support import ROOT, python
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tiny import PACKED, SOURCE
 from torch.utils.tensorboard import SummaryWriter
+from torchrun_launch import torchrun
 
 import synthetic_zipf as sz
 from synthetic_zipf.training import TorchDataset, track_entropy
+
+pytestmark = pytest.mark.slow
 
 RECALL = sz.Recall.tiny(vocab_size=64, min_seq_len=8, eos_token_id=0, num_eval_samples=101)
 FIGURES = ("eval_floor_nats", "eval_excess_nats", "eval_gap_closed")
@@ -30,6 +33,7 @@ def bert_tokenizer():
     return tf.AutoTokenizer.from_pretrained("google-bert/bert-base-uncased")
 
 
+@pytest.mark.downloads
 @pytest.mark.parametrize("form", ["cached", "streamed", "exported", "torch"])
 def test_every_config_trains_in_every_form(source, form, tmp_path, bert_tokenizer):
     if "seq_len" in source.params():
@@ -140,7 +144,7 @@ def test_named_evaluation_sets_foreign_rows_and_no_gap(tmp_path):
 
 
 def test_two_processes(tmp_path):
-    ranks = tiny.torchrun("torchrun_worker.py", tmp_path)
+    ranks = torchrun("torchrun_worker.py", tmp_path)
     everything = sorted(SOURCE.rows("train", range(48))["input_ids"].tolist())
     for form in ("torch", "cached", "streamed"):
         runs = [rank[form] for rank in ranks]
@@ -159,7 +163,8 @@ def test_two_processes(tmp_path):
     assert ranks[0]["verdict"] == "undertrained"
 
 
-def test_the_example_prints_both_reports(tmp_path):
-    out = python(ROOT / "scripts/example_check.py", "--plot", tmp_path / "loss.png", cwd=tmp_path)
+def test_the_example_prints_both_reports_and_draws_them(capsys):
+    figure = example_check.loss_figure()
+    out = capsys.readouterr().out
     assert out.index("Verdict: ok") < out.index("Verdict: broken") < out.index("labels-shifted-twice (proof)")
-    assert [path.name for path in tmp_path.iterdir()] == ["loss.png"]
+    assert [line.get_label() for line in figure.axes[0].lines[:2]] == ["ok", "broken: labels-shifted-twice"]

@@ -33,7 +33,7 @@ _CACHE_NAMES = ("past_key_values", "cache_params", "cache")
 )
 def ignores_context(case: Case) -> Outcome:
     """Every token before a position is changed, for several positions."""
-    if _effect(case, lambda earlier: other_tokens(case, earlier, draw=1)) > _NO_EFFECT:
+    if _effect_of_other_tokens(case) > _NO_EFFECT:
         return None
     if case.source.is_first_order and len(list(case.replayer.model.parameters())) <= 1:
         raise Skip("the model is a look-up table, which is all that this source needs")
@@ -53,7 +53,7 @@ def ignores_order(case: Case) -> Outcome:
     """The tokens before a position are reversed, for several positions."""
     if _effect(case, lambda earlier: earlier[:, ::-1]) > _NO_EFFECT:
         return None
-    if _effect(case, lambda earlier: other_tokens(case, earlier, draw=1)) < 100 * max(_NO_EFFECT, case.rounding / 25):
+    if _effect_of_other_tokens(case) < max(100 * _NO_EFFECT, 4 * case.rounding):
         raise Skip("earlier tokens have too little effect so far")
     if not (case.is_precise or case.is_trained or case.has_run_long):
         raise Skip("in half precision, order shows only after training")
@@ -74,6 +74,10 @@ def _effect(case: Case, alter: Callable[[Ids], Ids]) -> float:
         moved = change(watched(case, logits[:, place]), watched(case, mould.logits(altered)[0][:, place]))
         effects.append(float(np.median(moved[fits[:, place]])))
     return max(effects)
+
+
+def _effect_of_other_tokens(case: Case) -> float:
+    return _effect(case, lambda earlier: other_tokens(case, earlier, draw=1))
 
 
 def _documents(case: Case) -> Ids:
@@ -106,7 +110,7 @@ def cache_differs(case: Case) -> Outcome:
         decoded = _decoded(case, call, argument, prompt)
     except MODEL_ERRORS as error:
         raise Skip(f"decoding with a cache failed ({type(error).__name__})") from error
-    if (moved := np.quantile(change(full[:, prompt:], decoded), 0.75)) > tolerance(case):
+    if (moved := np.quantile(change(full[:, prompt:], decoded), 0.75)) > tolerance(case, reshaped=True):
         return f"After a prompt of {prompt} tokens, cached decoding moves the logits by {moved:.2g} of their spread."
     return None
 

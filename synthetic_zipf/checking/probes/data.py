@@ -83,7 +83,7 @@ class _Draws:
 
 
 def _poisson_tail(mean: float, least: int) -> float:
-    return float(torch.special.gammainc(*torch.tensor([least, mean], dtype=torch.float64)))
+    return float(torch.special.gammainc(*torch.tensor([least, mean], dtype=torch.float64, device="cpu")))
 
 
 @probe(

@@ -69,18 +69,29 @@ def _cuts(case: Case, layout: Layout) -> Iterator[tuple[Mask, Mask]]:
     "rows-leak",
     fault="Logits depend on other rows of the batch.",
     cure="Let nothing mix along the batch axis: look for a view in place of a transpose, batch_first=False, batch "
-    "normalisation, or a limit on each expert's tokens.",
+    "normalisation, positions that count along the batch, or a limit on each expert's tokens.",
     honest="Rounding in a mixture of experts.",
+    unless=("eval-not-repeatable",),
 )
 def rows_leak(case: Case) -> Outcome:
-    """Half of the rows are changed, and the others watched, in both modes."""
+    """Half of the rows are changed, and the others watched, in both modes. Then the rows change places."""
     call, layout = max(case.calls, key=lambda pair: len(pair[0].ids))
     if len(call.ids) == 1:
         raise Skip("each batch has one row")
     rows = np.arange(len(call.ids))[:, None]
     halves = [rows % 2 == 0, rows % 2 == 1, rows < len(rows) // 2, rows >= len(rows) // 2]
-    leak = find_leak(case, call, layout, [(half & layout.drawn, ~half) for half in halves], within_row=False)
-    return f"Changing other rows of the batch {leak}." if leak else None
+    if leak := find_leak(case, call, layout, [(half & layout.drawn, ~half) for half in halves], within_row=False):
+        return f"Changing other rows of the batch {leak}."
+    if call.is_understood and (moved := _in_other_places(case, call, layout)) > tolerance(case, reshaped=True):
+        return f"In another place in the batch, a row gets logits that differ by {moved:.2g} of their spread."
+    return None
+
+
+def _in_other_places(case: Case, call: Call, layout: Layout) -> float:
+    shift = len(call.ids) // 2
+    rolled = call.map(lambda _, tensor: tensor.roll(shift, 0) if tensor.ndim else tensor)
+    before, after = (watched(case, case.replayer.logits(one)) for one in (call, rolled))
+    return float(np.quantile(change(before, np.roll(after, -shift, 0))[layout.real], 0.75))
 
 
 @probe(
@@ -112,7 +123,7 @@ def _without_padding(case: Case, call: Call, layout: Layout) -> float:
     before = np.take_along_axis(watched(case, case.replayer.logits(call)), order[..., None], axis=1)
     moved = change(before, watched(case, case.replayer.logits(alone)))
     typical = float(np.median(moved[real & padding.any(axis=1, keepdims=True)]))
-    return typical if typical > tolerance(case) else 0
+    return typical if typical > tolerance(case, reshaped=True) else 0
 
 
 @probe(

@@ -66,6 +66,15 @@ def _weighings(case: Case) -> list[_Weighing]:
     return [weighing for weighing in found if weighing.batches == len(usual) - 1 - usual[::-1].argmax()]
 
 
+def _exact_weighings(case: Case) -> list[_Weighing]:
+    """A temperature or another term in the loss changes the weights that are read, and is no fault."""
+    weighings = _weighings(case)
+    exact = [weighing for weighing in weighings if weighing.error < _ROUGH]
+    if len(exact) < len(weighings) / 2:
+        raise Skip("the loss is more than a cross-entropy of the model's logits")
+    return exact
+
+
 @probe(
     "accumulation-biased",
     fault="The unequal batches of one step weigh alike, so their tokens do not.",
@@ -75,12 +84,15 @@ def _weighings(case: Case) -> list[_Weighing]:
 )
 def accumulation_biased(case: Case) -> Outcome:
     """The gradient shows each token's weight, in steps whose batches have unequal numbers of tokens."""
+    steps = [losses for weighing in _weighings(case) for losses in weighing.processes]
+    # A batch with fewer rows is taken for an epoch's last, unless most steps have one.
+    alike = [losses for losses in steps if len({len(loss.layout.ids) for loss in losses}) == 1]
     ratios = []
-    for losses in [losses for weighing in _weighings(case) for losses in weighing.processes]:
+    for losses in steps if len(steps) > 2 * len(alike) + 1 else alike:
         tokens = np.array([loss.reading.tokens for loss in losses])
         weights = np.array([loss.reading.weights.sum(where=loss.reading.scored) for loss in losses]) / tokens
         noise = max(loss.reading.spread + loss.reading.rounding for loss in losses) + _EXACT
-        if len({len(loss.layout.ids) for loss in losses}) == 1 and tokens.max() / tokens.min() > 1 + 2 * noise:
+        if tokens.max() / tokens.min() > 1 + 2 * noise:
             is_alike = np.ptp(np.log(weights * tokens)) < np.ptp(np.log(tokens)) / 3
             ratios.append(weights.max() / weights.min() if is_alike else 1)
     if not ratios:
@@ -99,12 +111,13 @@ def accumulation_biased(case: Case) -> Outcome:
 )
 def gradient_misscaled(case: Case) -> Outcome:
     """The weights of a step's tokens are summed, and averaged over the processes."""
-    weighings = _weighings(case)
+    weighings = _exact_weighings(case)
     total, batches = float(np.median([weighing.total for weighing in weighings])), weighings[0].batches
     # FSDP may be set to sum over the processes, where DDP always averages.
     processes = 1 if case.is_sharded else len(weighings[0].processes)
     counts = {batches, processes, batches * processes} - {1}
-    factor = next((f for n in counts for f in (n, 1 / n) if abs(total / f - 1) < _ROUGH), None)
+    leeway = 0.005 if weighings[0].is_summed else _ROUGH  # A row's summed loss may be near N times its mean.
+    factor = next((f for n in counts for f in (n, 1 / n) if abs(total / f - 1) < leeway), None)
     if factor is None or np.mean([weighing.is_made_up_for(factor) for weighing in weighings]) >= 0.5:
         return None
     lost = batches - len(weighings[0].processes[0])
@@ -123,38 +136,32 @@ def gradient_misscaled(case: Case) -> Outcome:
 def loss_misreported(case: Case) -> Outcome:
     """The weights of a step's tokens are summed. `check(trainer)` also sums them in evaluation, and compares the
     loss that is logged with the one that is differentiated."""
-    is_trainer = case.record.logged_share is not None
-    weighings = [weighing for weighing in _weighings(case) if weighing.error < _ROUGH]
-    if not weighings or weighings[0].is_summed:
-        raise Skip("the loss is no plain mean over tokens")
-    if not is_trainer and (
-        gradient_misscaled(case)
-        or (
-            case.is_sharded
-            and len(weighings[0].processes) > 1
-            and abs(weighings[0].total * len(weighings[0].processes) - 1) < _ROUGH
-        )
-    ):
+    weighings = _exact_weighings(case)
+    if weighings[0].is_summed:
+        raise Skip("the loss is a sum over tokens, not a mean")
+    share = case.record.logged_share
+    if share is None and (gradient_misscaled(case) or _is_summed_over_processes(case, weighings[0])):
         raise Skip("the step's scale hides that of the loss")
-    share = case.record.logged_share or 1
-    totals, errors = np.array([(weighing.total * share, weighing.error) for weighing in weighings]).T
+    totals, errors = np.array([(weighing.total * (share or 1), weighing.error) for weighing in weighings]).T
     is_off = max(np.mean(totals > 1 + errors), np.mean(totals < 1 - errors)) > 0.7
-    if is_off and (is_trainer or not any(weighing.is_made_up_for(weighing.total) for weighing in weighings)):
+    if is_off and (share or not any(weighing.is_made_up_for(weighing.total) for weighing in weighings)):
         return _misreported(case, "training", float(np.median(totals)))
-    loss = case.record.evaluation and case.loss_of(case.record.evaluation, training=False)
-    if (
-        loss
-        and loss.reading.is_even
-        and abs(loss.reading.total - 1) > _EXACT + loss.reading.error + loss.reading.spread
-    ):
-        return _misreported(case, "evaluation", loss.reading.total)
+    if case.record.evaluation and (loss := case.loss_of(case.record.evaluation, training=False)):
+        reading = loss.reading
+        if reading.is_even and abs(reading.total - 1) > _EXACT + reading.error + reading.spread:
+            return _misreported(case, "evaluation", reading.total)
     return None
+
+
+def _is_summed_over_processes(case: Case, weighing: _Weighing) -> bool:
+    processes = len(weighing.processes)
+    return case.is_sharded and processes > 1 and abs(weighing.total * processes - 1) < _ROUGH
 
 
 def _misreported(case: Case, mode: str, total: float) -> Finding:
     subject = "the loss is" if case.record.logged_share is None else "the Trainer reports"
     evidence = f"In {mode}, {subject} {total:.4f} times the mean loss per scored token."
-    has_no_type = any(getattr(module, "loss_type", "") is None for module in [case.replayer.model])
+    has_no_type = getattr(case.replayer.model, "loss_type", "") is None
     cure = (
         'Set model.loss_type = "ForCausalLM" before building the Trainer. '
         "Without it, the Trainer counts each row's first token, which is never scored."

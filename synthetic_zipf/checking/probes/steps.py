@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from synthetic_zipf.checking.case import Case, Skip
 from synthetic_zipf.checking.probes.probe import Outcome, probe
+from synthetic_zipf.checking.record import magnitude
 from synthetic_zipf.checking.report import Finding
 
 _WAKING_STEPS = 16
@@ -19,7 +20,7 @@ _WAKING_STEPS = 16
     cure="Call zero_grad() on every optimizer after its step.",
 )
 def gradient_not_cleared(case: Case) -> Outcome:
-    """When a step's first backward pass begins, the tensors that were just updated must hold no gradient."""
+    """In a tensor that was just updated, a step's first backward pass must have nothing to add to."""
     case.need_steps()
     if case.record.steps[-1].number == 0:
         raise Skip("no second step of an optimizer was seen")
@@ -35,10 +36,32 @@ def gradient_not_cleared(case: Case) -> Outcome:
     cure="Freeze what is not meant to learn. Else look for detach() or no_grad() on the way to the loss; with "
     "activation checkpointing, pass use_reentrant=False.",
     honest="Frozen tensors. LoRA's first steps. An idle expert. An optimizer that works on copies of the weights.",
+    unless=("ignores-context",),
 )
 def weights_not_trained(case: Case) -> Outcome:
-    """Each trainable tensor's gradient is looked at after the backward passes, and looked for in the optimizers."""
+    """Each trainable tensor's gradient is looked at after the backward passes and as the optimizer gets it, and
+    the tensor is looked for in the optimizers."""
     case.need_steps()
+    record = case.record
+    if idle := _idle(case):
+        return f"No gradient ever reached {_listed(idle)}."
+    taken = [step for step in record.steps if step.applied is not None and magnitude(step.passes[-1].after) > 0]
+    if record.held and taken and all(step.applied is not None and magnitude(step.applied) == 0 for step in taken):
+        cure = "Call zero_grad() after the optimizer's step, not between backward() and step()."
+        return Finding("weights-not-trained", "The gradients are cleared before the optimizer gets them.", cure=cure)
+    loose = [name for name in record.steps[-1].names if name not in record.held | record.changed]
+    if not loose:
+        return None
+    if record.changed and not record.held:
+        raise Skip("the weights are updated by other means than an optimizer that holds them")
+    if record.step_count == 1 or (record.step_count == 0 and len(record.steps[0].passes) < _WAKING_STEPS):
+        raise Skip("no second step of an optimizer was seen")
+    cure = "Build the optimizer from model.parameters() once the model is complete, and call its step()."
+    return Finding("weights-not-trained", f"No optimizer that took a step holds {_listed(loose)}.", cure=cure)
+
+
+def _idle(case: Case) -> list[str]:
+    """The tensors that never had a gradient, or only one of zeros for too long. Experts may be idle."""
     record = case.record
     largest = dict.fromkeys(record.steps[-1].names, -1.0)
     for step in record.steps:
@@ -48,15 +71,8 @@ def weights_not_trained(case: Case) -> Outcome:
                     largest[name] = norm
     zero_counts = record.steps[-1].number >= _WAKING_STEPS or case.has_run_long
     idle = [n for n, norm in largest.items() if (norm < 0 and n not in record.changed) or (norm == 0 and zero_counts)]
-    if idle := idle and [name for name in idle if not name.startswith(_experts(case, set(largest) - set(idle)))]:
-        return f"No gradient ever reached {_listed(idle)}."
-    loose = [name for name in largest if name not in record.held | record.changed]
-    if loose and record.step_count > 1:
-        cure = "Build the optimizer from model.parameters() once the model is complete, or freeze these tensors."
-        return Finding("weights-not-trained", f"No optimizer holds {_listed(loose)}.", cure=cure)
-    if loose:
-        raise Skip("no second step of an optimizer was seen")
-    return None
+    experts = _experts(case, set(largest) - set(idle)) if idle else ()
+    return [name for name in idle if not name.startswith(experts)]
 
 
 def _experts(case: Case, learning: set[str]) -> tuple[str, ...]:

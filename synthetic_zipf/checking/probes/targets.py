@@ -51,7 +51,8 @@ def _behind(case: Case) -> Outcome:
         return Finding(
             "labels-not-shifted",
             f"Only {right / count:.0%} of the loss's targets are the next token.",
-            cure="Take the labels from the same rows as the ids, and flatten logits and labels in the same order.",
+            cure="Take the labels from the same rows as the ids, and flatten logits and labels in the same order. "
+            "Give DataCollatorForLanguageModeling mlm=False.",
         )
     return None
 
@@ -68,8 +69,10 @@ def labels_shifted_twice(case: Case) -> Outcome:
 
 
 def _beyond(case: Case) -> Outcome:
-    distance = next((distance for distance in (2, 3) if _aims_at(case, distance)), None)
-    return (distance and f"The loss scores each position's logits on the token {distance} places ahead.") or None
+    for distance in (2, 3):
+        if _aims_at(case, distance):
+            return f"The loss scores each position's logits on the token {distance} places ahead."
+    return None
 
 
 def _aims_at(case: Case, distance: int) -> bool:
@@ -126,11 +129,15 @@ def labels_dropped(case: Case) -> Outcome:
     """Among targets whose neighbours are scored, one id never is, more often than chance allows."""
     ids, is_scored, padding_ids = [], [], {case.source.pad_token_id, case.source.eos_token_id}
     for loss in case.losses():
-        is_target, scored = ahead(loss.layout.continues, 1) == 1, loss.reading.scored
+        layout, scored = loss.layout, loss.reading.scored
+        # A mask that was made from the ids takes the source's own EOS for padding.
+        is_target = (ahead(layout.continues, 1) == 1) | (
+            layout.drawn & (ahead(layout.ids, 1) == case.source.eos_token_id)
+        )
         amid = is_target & (ahead(scored, -1) == 1) & ((ahead(scored, 1) == 1) | (ahead(is_target, 1) != 1))
-        ids.append(ahead(loss.layout.ids, 1)[amid])
+        ids.append(ahead(layout.ids, 1)[amid])
         is_scored.append(scored[amid])
-        padding_ids |= set(np.unique(loss.layout.ids[loss.layout.padding]).tolist())
+        padding_ids |= set(np.unique(layout.ids[layout.padding]).tolist())
     tokens, which, counts = np.unique(np.concatenate(ids), return_inverse=True, return_counts=True)
     if counts.sum() < _LEAST_TOKENS:
         raise Skip("too few tokens are scored one after another")
