@@ -31,6 +31,8 @@ class Decoder(nn.Module):
         if quirk in EXPERTS:
             self.router = nn.Linear(width, 4)
             self.router.bias.data[3] = -100
+        if quirk == "a layer in a plain list":
+            self.experts = [self._modules.pop("experts")[0]]
         if quirk == "batch norm":
             self.batch_norm = nn.BatchNorm1d(width)
         if quirk == "zero-initialised":
@@ -118,6 +120,25 @@ class LossOnly(Decoder):
         return super().forward(idx, targets, **extras)
 
 
+class Conventions(Decoder):
+    """Honest ways to take ids and give logits."""
+
+    def __init__(self, convention):
+        super().__init__()
+        self.convention = convention
+        self.turn = nn.Parameter(torch.ones((), dtype=torch.cfloat))
+
+    def forward(self, ids):
+        states = []
+        with self.head.register_forward_pre_hook(lambda _, args: states.extend(args)):
+            logits = super().forward(ids[:, :-1] if "cuts" in self.convention else ids)[0]
+        loss = F.cross_entropy(logits[:, : ids.shape[1] - 1].flatten(0, 1), ids[:, 1:].flatten())
+        loss = loss + self.turn.abs() / 100
+        if self.convention == "vocabulary first":
+            return loss, logits.transpose(1, 2).contiguous()
+        return loss if "only the loss" in self.convention else (loss, *states, logits)
+
+
 def row_numbers(habit, source, number, size):
     """The rows of the `number`-th batch."""
     in_order = np.arange(number * size, (number + 1) * size)
@@ -150,6 +171,13 @@ def batch_of(habit, source, number, size, device):
         labels = ids.masked_fill((ids == source.pad_token_id) & (habit == "masks by id"), -100)
     if habit == "makes both masks from the ids":
         batch["attention_mask"], labels = (ids != 0).long(), ids.masked_fill(ids == 0, -100)
+    if habit == "windows of one stream":
+        ids = labels = ids.flatten().roll(7 + number).view_as(ids)
+        batch = {}
+    if habit == "drops words":
+        ids, batch = ids.masked_fill(torch.rand(ids.shape, device=device) < 0.3, 0), {}
+    if habit == "masks by the input":
+        labels, batch = ids.masked_fill(F.pad(batch["attention_mask"], (1, -1), value=1) == 0, -100), {}
     if habit == "drops one id":
         labels = labels.masked_fill(ids == 7, -100)
     if habit == "masks the prompt":
@@ -160,6 +188,8 @@ def batch_of(habit, source, number, size, device):
         labels = labels.roll(1, 0)
     shift = {"no shift": 0, "two shifts": 2}.get(habit, 1)
     targets = F.pad(labels, (0, 2), value=-100)[:, shift : shift + ids.shape[1] - 1]
+    if habit == "rolls the labels":
+        targets = labels[:, :-1].roll(-1, 1)
     extras = {} if habit == "passes only ids" else {name: values[:, :-1] for name, values in batch.items()}
     return ids[:, :-1], targets.contiguous(), extras
 
@@ -181,6 +211,7 @@ def loss_of(habit, model, idx, targets, extras, tokens, batches):
     return {
         "mean of means": losses.sum() / count / batches,
         "not divided": losses.sum() / tokens * batches,
+        "clears undivided batches": losses.sum() / tokens * batches,
         "divides the gradients": losses.sum() / tokens * batches,
         "divided twice": losses.sum() / tokens / batches,
         "counts padding": losses.mean() / batches,
@@ -214,14 +245,14 @@ def train(model, source, habit=None, steps=4, batches=1, rows=16, autocast=None,
         for batch in data[:1] if is_short else data:
             with torch.autocast(device.type, autocast) if autocast else nullcontext():
                 loss = loss_of(habit, model, *batch, tokens, batches)
-            if habit in ("clears for each batch", "clears after the forward pass"):
+            if habit in ("clears for each batch", "clears undivided batches", "clears after the forward pass"):
                 model.zero_grad(set_to_none=False)
             scaler.scale(loss).backward()
         for optimizer in optimizers:
             scaler.unscale_(optimizer)
             optimizer.param_groups[0]["lr"] = 0.01 * (1 - (step - first) / steps)
         for tensor in weights if habit == "divides the gradients" else ():
-            tensor.grad /= batches
+            tensor.grad = tensor.grad / batches
         if habit == "diverges":
             weights[-1].grad[0] = math.nan
         if habit == "clears before the step":
@@ -229,7 +260,8 @@ def train(model, source, habit=None, steps=4, batches=1, rows=16, autocast=None,
         nn.utils.clip_grad_norm_(weights, 1)
         for optimizer in optimizers:
             scaler.step(optimizer)
-            if habit not in ("never clears", "clears after the forward pass"):
+            forgets = habit == "once forgets to clear" and step == 8
+            if not forgets and habit not in ("never clears", "clears after the forward pass"):
                 optimizer.zero_grad()
         scaler.update()
 
@@ -290,6 +322,19 @@ FAULTS = {
     "a faint leak in bf16": ("sees-future", {"quirk": "faint leak", "autocast": torch.bfloat16}),
     "resume replays": ("data-repeated", {"habit": "resume replays"}),
     "trains on validation": ("eval-data-trained", {"source": PADDED, "habit": "trains on validation"}),
+    "rolls the labels": ("labels-not-shifted", {"habit": "rolls the labels"}),
+    "masks by the input": ("padding-scored", {"source": PADDED, "habit": "masks by the input"}),
+    "a layer in a plain list": ("weights-not-trained", {"quirk": "a layer in a plain list", "device": "cpu"}),
+    "clears undivided batches": ("gradient-misscaled", {"habit": "clears undivided batches", "batches": 4}),
+    "once forgets to clear": ("gradient-not-cleared", {"habit": "once forgets to clear", "steps": 11}),
+    "EOS, and boundaries not passed": (
+        "documents-leak",
+        {"source": PACKED.replace(eos_token_id=0), "habit": "passes only ids"},
+    ),
+    "no shift on a steep law": (
+        "labels-not-shifted",
+        {"source": sz.Zipf(vocab_size=32, seq_len=32, zipf_param=3), "habit": "no shift"},
+    ),
     "diverges": ("non-finite", {"habit": "diverges"}),
 }
 
@@ -301,6 +346,9 @@ HONEST = {
     "the pad id is a token": {"source": PADDED.replace(min_token_id=0), "habit": "passes only ids"},
     "short rows": {"source": sz.Markov(vocab_size=4, seq_len=6, min_seq_len=2), "rows": 64},
     "several epochs": {"source": FULL.replace(num_samples=40)},
+    "windows of one stream": {"source": PACKED.replace(eos_token_id=0), "habit": "windows of one stream"},
+    "drops words": {"habit": "drops words"},
+    "float64": {"dtype": torch.float64},
     "recurrent": {"source": PADDED, "model": Recurrent},
     "left padding with positions": {"source": PADDED, "habit": "left padding with positions"},
     **{quirk: {"quirk": quirk} for quirk in ("zero-initialised", "idle expert", "soft cap", "returns only the loss")},

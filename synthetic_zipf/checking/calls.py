@@ -29,6 +29,10 @@ class Call:
     autocast: torch.dtype | None = None
     hides_logits: bool = False
     """Whether it returns only a loss, so that the logits have to be caught on their way into that."""
+    is_cut: bool = False
+    """Whether the model keeps each row's last token for its labels. `ids` and `per_token` then leave it out."""
+    is_vocabulary_first: bool = False
+    """Whether its logits are laid out as (rows, vocabulary, positions)."""
 
     @classmethod
     def of(cls, name: str, parameters: list[str], args: tuple[Any, ...], kwargs: dict[str, Any]) -> "Call":
@@ -49,18 +53,22 @@ class Call:
 
     @cached_property
     def ids(self) -> Ids:
-        return self.tensors[str(self.ids_name)].cpu().long().numpy()
+        return self._array(self.tensors[str(self.ids_name)])
 
     @cached_property
     def per_token(self) -> dict[str, NDArray[Any]]:
         """The other arguments that have a whole number for each token."""
+        shape = self.tensors[str(self.ids_name)].shape
         return {
-            name: tensor.cpu().long().expand(self.ids.shape).numpy()
+            name: self._array(tensor.expand(shape))
             for name, tensor in self.tensors.items()
             if name != self.ids_name
-            and tensor.shape in (self.ids.shape, self.ids[:1].shape)
+            and tensor.shape in (shape, (1, shape[1]))
             and (not tensor.is_floating_point() or ((tensor == 0) | (tensor == 1)).all())
         }
+
+    def _array(self, tensor: Tensor) -> Ids:
+        return tensor[:, : -1 if self.is_cut else None].cpu().long().numpy()
 
     @cached_property
     def labels(self) -> dict[str, int]:
@@ -76,13 +84,10 @@ class Call:
     @cached_property
     def masks(self) -> dict[str, int]:
         """The arguments that mark padding, and the value that each gives to a real token."""
-        found: dict[str, int] = {}
-        for name, values in self.per_token.items():
-            for real in (1, 0):
-                marks_one_id = len(np.unique(self.ids[(values != 0) != real])) <= 1
-                if name == "attention_mask" or ("mask" in name and marks_one_id):
-                    found.setdefault(name, real)
-        return found
+        found = {name: real_value(self.ids, values) for name, values in self.per_token.items() if "mask" in name}
+        if "attention_mask" in found and found["attention_mask"] is None:
+            found["attention_mask"] = 1
+        return {name: real for name, real in found.items() if real is not None}
 
     @property
     def positions(self) -> str | None:
@@ -91,8 +96,14 @@ class Call:
     @property
     def is_understood(self) -> bool:
         """Whether we know how every tensor would change if documents had other lengths."""
+        return self.riders == []
+
+    @property
+    def riders(self) -> list[str] | None:
+        """The unknown arguments that go with each token, such as token types; None if some do not."""
         known = {self.ids_name, self.positions, *self.labels, *self.masks}
-        return all(name in known or tensor.ndim == 0 for name, tensor in self.tensors.items())
+        others = [name for name, tensor in self.tensors.items() if name not in known and tensor.ndim]
+        return others if all(name in self.per_token and "mask" not in name for name in others) else None
 
     def likely_targets(self) -> list[Ids]:
         """What a loss might score each position on, rightly or not."""
@@ -104,6 +115,7 @@ class Call:
         return replace(self, positional=positional, keywords=keywords)
 
     def with_arrays(self, arrays: Mapping[Any, NDArray[Any]]) -> "Call":
+        arrays = {name: np.hstack([x, x[:, -1:]]) if self.is_cut else x for name, x in arrays.items()}
         return self.map(lambda name, old: old.new_tensor(arrays[name]) if name in arrays else old)
 
     def with_ids(self, ids: Ids) -> "Call":
@@ -126,7 +138,10 @@ class Call:
 
 
 def parameters_of(module: nn.Module) -> Mapping[str, inspect.Parameter]:
-    return inspect.signature(unwrapped(module).forward).parameters
+    try:
+        return inspect.signature(unwrapped(module).forward).parameters
+    except ValueError:  # TorchScript.
+        return {}
 
 
 def positional_names(module: nn.Module) -> list[str]:
@@ -137,8 +152,17 @@ def unwrapped(module: nn.Module) -> nn.Module:
     """The module inside torch's wrappers for compilation and data parallelism."""
     if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
         return unwrapped(module.module)
-    inner = module._modules.get("_orig_mod")
+    inner = dict(module.named_children()).get("_orig_mod")
     return module if inner is None else unwrapped(inner)
+
+
+def real_value(ids: Ids, mask: NDArray[Any]) -> int | None:
+    """The value that a mask gives to real tokens, if all the others have one id."""
+    for real in (1, 0):
+        others = ids[(mask != 0) != real]
+        if (others == others[:1]).all():
+            return real
+    return None
 
 
 def counts(positions: NDArray[Any]) -> bool:
@@ -166,14 +190,11 @@ def tensors_in(value: Any) -> dict[str, Tensor]:
     return found
 
 
-def logits_in(output: Any, shape: tuple[int, ...], vocab_size: int) -> Tensor | None:
-    """The tensor in a model's result that scores a vocabulary at every position, as the model returned it."""
-    tensors = tensors_in(output)
-    for name in ["logits"] if "logits" in tensors else [name for name in tensors if "hidden" not in name]:
-        scores = by_position(tensors[name], shape)
-        if scores is not None and scores.is_floating_point() and scores.shape[-1] >= vocab_size:
-            return tensors[name]
-    return None
+def logit_names(results: dict[str, Tensor], shape: tuple[int, ...], vocab_size: int) -> list[str]:
+    """Those of a model's results that might score a vocabulary at every position."""
+    names = ["logits"] if "logits" in results else [name for name in results if "hidden" not in name]
+    views = {name: by_position(results[name], shape) for name in names if results[name].is_floating_point()}
+    return [name for name, scores in views.items() if scores is not None and scores.shape[-1] >= vocab_size]
 
 
 def head_beside(model: nn.Module, name: str, vocab_size: int) -> nn.Linear | None:

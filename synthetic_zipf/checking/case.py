@@ -1,6 +1,7 @@
 """Everything that the probes may ask about one model and its run, each worked out once."""
 
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
 
@@ -8,13 +9,13 @@ import numpy as np
 
 from synthetic_zipf.checking.calls import Call, Ids, ahead
 from synthetic_zipf.checking.gradients import Reading
-from synthetic_zipf.checking.isolation import sharded_modules
 from synthetic_zipf.checking.layout import Layout
 from synthetic_zipf.checking.recognition import Openings, surprise_nats
 from synthetic_zipf.checking.record import Batch, Record
 from synthetic_zipf.checking.replay import MODEL_ERRORS, Replayer, not_causal
 from synthetic_zipf.checking.report import MAX_EXCESS_NATS
 from synthetic_zipf.checking.scoring import Mould, Score, document_losses, layout_of, plain_call, unigram_nats
+from synthetic_zipf.checking.weights import sharded_modules
 from synthetic_zipf.sources.boundaries import Mask
 from synthetic_zipf.sources.language import LanguageSource
 
@@ -49,12 +50,15 @@ class Case:
         self._trained = trained
         self._losses: dict[int, Loss | None] = {}
         self._refuse_other_tasks()
+        if (shown := self.calls[0][0]).hides_logits:
+            for batch in self._batches:
+                batch.call = replace(batch.call, hides_logits=True, is_cut=shown.is_cut)
         if not self.is_sharded:  # FSDP casts the weights in its own way.
             replayer.use_float32([call for call, _ in self.calls])
 
     def layout(self, call: Call) -> Layout:
-        """A call may hide the documents of a packed source, so its rows are looked up, unless EOS parts them."""
-        if not self.source.packed or self.source.eos_token_id is not None:
+        """A call may hide the documents of a packed source, so its rows are looked up."""
+        if not self.source.packed or self._is_one_stream:
             return Layout.of_call(self.source, call)
         given = call.per_token[call.positions] != 0 if call.positions else 1
         return Layout.of_call(self.source, call, self._training_rows.position_ids(call.ids) * given)
@@ -62,14 +66,12 @@ class Case:
     @cached_property
     def calls(self) -> list[tuple[Call, Layout]]:
         """A call of each kind that the run made: padded or not, packed or not. The longest documents come first."""
-        recorded = [(batch.call, self.layout(batch.call)) for step in self.record.steps for batch in step.batches]
-        if not recorded:
-            call = plain_call(self.replayer, self.source)
-            return [(call, self.layout(call))]
-        kinds: dict[tuple[bool, bool], tuple[Call, Layout]] = {}
+        recorded = [(batch.call, self.layout(batch.call)) for batch in self._batches]
+        kinds: dict[tuple[bool, bool], Call] = {}
         for call, layout in sorted(recorded, key=lambda pair: -(pair[1].places * pair[1].real).max()):
-            kinds.setdefault((bool(layout.padding.any()), layout.is_packed), (call, layout))
-        return [(self.replayer.giving_logits(call), layout) for call, layout in kinds.values()]
+            kinds.setdefault((bool(layout.padding.any()), layout.is_packed), call)
+        calls = [*map(self.replayer.giving_logits, kinds.values())] or [plain_call(self.replayer, self.source)]
+        return [(call, self.layout(call)) for call in calls]
 
     @cached_property
     def mould(self) -> Mould:
@@ -136,27 +138,49 @@ class Case:
                 replays += sum(batch.reading is None for step in steps for batch in step.batches)
         return numbers
 
-    def losses(self) -> list[Loss]:
-        """The recorded batches whose loss is a cross-entropy."""
-        self.need_steps()
+    @cached_property
+    def cross_entropies(self) -> list[Loss]:
+        """The recorded batches whose loss is one."""
         batches = [batch for step in self.record.steps if step.number in self.step_numbers for batch in step.batches]
-        losses = [loss for loss in map(self.loss_of, batches) if loss and loss.reading.is_cross_entropy]
-        if not losses:
+        return [loss for loss in map(self.loss_of, batches) if loss and loss.reading.is_cross_entropy]
+
+    def losses(self) -> list[Loss]:
+        self.need_steps()
+        if not self.cross_entropies:
             raise Skip("no cross-entropy of the model's logits was seen in the gradient")
-        return losses
+        return self.cross_entropies
 
     def need_steps(self) -> None:
         if not self.record.steps:
             raise Skip(self.record.why_no_steps)
 
     @cached_property
+    def _batches(self) -> list[Batch]:
+        return [batch for step in self.record.steps for batch in step.batches]
+
+    @cached_property
+    def _is_one_stream(self) -> bool:
+        """Whether the loop means documents to run on: EOS parts them, and the token after it is scored."""
+        if self.source.eos_token_id is None:
+            return False
+        for batch in self._batches[:1]:
+            with suppress(*MODEL_ERRORS):
+                if reading := batch.reading or self.replayer.read(batch):
+                    after_ends = reading.scored[:, :-1][batch.call.ids[:, :-1] == self.source.eos_token_id]
+                    return bool(after_ends.any() or after_ends.size < 4)
+        return True
+
+    @cached_property
     def _training_rows(self) -> Openings:
         return Openings(self.source, "train")
 
     def _refuse_other_tasks(self) -> None:
-        for batch in [batch for step in self.record.steps[:1] for batch in step.batches[:1]]:
-            ids, name = batch.call.ids, type(self.replayer.model).__name__
-            if self._runs_down_columns(ids):
+        name = type(self.replayer.model).__name__
+        if self._batches and all(batch.call.ids.shape[1] == 1 for batch in self._batches):
+            raise ValueError(f"{name} gets one token at a time: watch a module that takes whole rows.")
+        for batch in self._batches[:1]:
+            ids = batch.call.ids
+            if self._runs_down_columns(ids) or (batch.reading and _aims_at_the_next_row(ids, batch.reading)):
                 raise ValueError(f"{name} takes ids as (positions, rows): watch a module that takes (rows, positions).")
             if batch.reading and _fills_in_masks(ids, batch.reading):
                 raise not_causal(name)
@@ -169,6 +193,12 @@ class Case:
         down, across = (surprise_nats(self.source, {"input_ids": x}) for x in (corner.T, corner))
         telling = (down.T > 0) & (across > 0) & (corner != corner[0]).any(axis=0)
         return bool(down.T[telling].sum() < 0.85 * across[telling].sum() - 20)
+
+
+def _aims_at_the_next_row(ids: Ids, reading: Reading) -> bool:
+    below, beside = ahead(ids.T, 1).T, ahead(ids, 1)
+    telling = reading.scored & (below >= 0) & (beside >= 0) & (below != beside) & (below != ids)
+    return bool(telling.sum() >= 8 and (reading.targets == below)[telling].mean() > 0.9)
 
 
 def _fills_in_masks(ids: Ids, reading: Reading) -> bool:

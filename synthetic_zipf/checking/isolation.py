@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from synthetic_zipf.checking.recorder import unwatched
+from synthetic_zipf.checking.weights import sharded_modules
 
 
 @contextmanager
@@ -64,10 +65,6 @@ def untouched(model: nn.Module, device: torch.device) -> Iterator[None]:
     finally:
         for module in sharded_modules(model):
             module.reshard()
-
-
-def sharded_modules(model: nn.Module) -> list[Any]:
-    return [module for module in model.modules() if hasattr(type(module), "reshard")]
 
 
 def device_of(model: nn.Module) -> torch.device:

@@ -73,13 +73,14 @@ class Layout:
 
 
 def _by_ids(source: LanguageSource, ids: Ids, usable: Mask) -> tuple[Mask, Mask]:
-    """Padding is a run of one id, which the source never draws, at either end of a row."""
+    """Padding is a run of one id, which the source never draws, at either end of a row and nowhere else."""
     leading = np.logical_and.accumulate((ids == ids[:, :1]) & ~usable, axis=1)
     trailing = np.logical_and.accumulate(ids[:, ::-1] == ids[:, -1:], axis=1)[:, ::-1]
     # The one beside the document may be its own BOS or EOS.
     first = trailing & (np.cumsum(trailing, axis=1) == 1)
     last = leading & (np.cumsum(leading, axis=1) == leading.sum(axis=1, keepdims=True))
+    padding = (leading & ~last) | (trailing & ~usable & ~first)
+    padding &= ~np.isin(ids, ids[~(leading | trailing | usable)])  # Such an id also stands amid documents.
     is_pad = ids == source.pad_token_id
-    padding = (leading & ~(last & ~is_pad)) | (trailing & ~usable & ~first)
     may_be_padding = trailing & (~usable | (is_pad & (source.min_seq_len is not None) & (not source.packed)))
     return ~padding & (~may_be_padding | (first & (ids == source.eos_token_id))), padding

@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from synthetic_zipf.checking.calls import POSITION_NAMES, Call, counts
+from synthetic_zipf.checking.calls import POSITION_NAMES, Call, counts, real_value
 from synthetic_zipf.checking.layout import Layout
 from synthetic_zipf.checking.recognition import OPENING, Openings, hashes, surprise_nats
 from synthetic_zipf.sampling.draws import Floats
@@ -109,9 +109,8 @@ class Ledger:
             for split, openings in self._evaluation.items():
                 self._evaluation_rows |= {(split, number): openings.nats[number] for _, number in openings.find(ids)}
             if not self.is_full:
-                layout = Layout.of(
-                    self._source, ids, mask if mask.min() >= 0 else None, positions if counts(positions) else None
-                )
+                real = None if mask.min() < 0 else (mask != 0) == (real_value(ids, mask) != 0)
+                layout = Layout.of(self._source, ids, real, positions if counts(positions) else None)
                 self._enter(layout, np.repeat(steps, [batch.shape[1] for batch in batches]))
 
     def _enter(self, layout: Layout, row_steps: NDArray[np.int64]) -> None:

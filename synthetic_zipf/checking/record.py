@@ -1,6 +1,7 @@
 """What the recorder keeps of a run. It is plain data, so that processes can exchange it."""
 
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -32,6 +33,11 @@ class Backward:
     after: Floats
     batches: list[Batch] = field(default_factory=list)
 
+    @property
+    def has_added(self) -> bool:
+        """False for torch.autograd.grad."""
+        return not np.array_equal(self.before, self.after)
+
 
 @dataclass
 class Step:
@@ -47,7 +53,7 @@ class Step:
     applied: Floats | None = None
     """The norms as the optimizer got them; None if no optimizer stepped, or if there were too many passes to keep."""
     rescalings: int = 0
-    """How often the gradients were changed in place between the last pass and the optimizer."""
+    """How often the gradients were changed between the last pass and the optimizer."""
     loss_scale: float = 1.0
 
     @property
@@ -65,13 +71,20 @@ class Step:
 
     def counted(self, is_sharded: bool) -> list[Batch]:
         """The batches whose gradient was still there at the end. FSDP keeps a gradient out of sight until then."""
-        batches: list[Batch] = []
-        for last, backward in zip([None, *self.passes], self.passes, strict=False):
-            if last and magnitude(last.after) != 0 and magnitude(backward.before) == 0:
-                batches = []
-            if is_sharded or not np.array_equal(backward.before, backward.after):  # Else torch.autograd.grad.
-                batches += backward.batches
-        return batches
+        kept = self.passes[self._last_clearing :]
+        return [batch for backward in kept if is_sharded or backward.has_added for batch in backward.batches]
+
+    @property
+    def wasted(self) -> list[Batch]:
+        """The batches whose sound gradient was cleared, and which did not come again, as they do under SAM."""
+        cleared = [one for one in self.passes[: self._last_clearing] if one.has_added and np.isfinite(one.after).all()]
+        kept = {batch.call.ids.tobytes() for batch in self.counted(is_sharded=True)}
+        return [batch for backward in cleared for batch in backward.batches if batch.call.ids.tobytes() not in kept]
+
+    @property
+    def _last_clearing(self) -> int:
+        pairs = enumerate(pairwise(self.passes), 1)
+        return max((i for i, (a, b) in pairs if magnitude(a.after) != 0 and magnitude(b.before) == 0), default=0)
 
 
 @dataclass
@@ -84,9 +97,13 @@ class Record:
     changed: set[str] = field(default_factory=set)
     sightings: list[Sightings] = field(default_factory=list)
     """One for each process."""
-    why_no_steps: str = (
-        "no call of the model on token ids got a gradient; watch the very module that the loop calls, compiled or not"
-    )
+    other_steps: int = 0
+    """Of optimizers that hold none of the model."""
+    has_missed: bool = False
+    """Whether an optimizer got gradients from calls that the hooks did not see."""
+    error: str = ""
+    """The traceback, if the recorder failed."""
+    why_no_steps: str = "no gradient reached the model while it was watched"
 
     # Only a Trainer gives these.
     epoch_rows: int | None = None
@@ -110,6 +127,7 @@ class Record:
             steps=sorted(steps, key=lambda step: step.number),
             held=set().union(*(record.held for record in records)),
             changed=set().union(*(record.changed for record in records)),
+            error=max(record.error for record in records),
             sightings=[sightings for record in records for sightings in record.sightings],
         )._on(device)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,7 +18,7 @@ from synthetic_zipf.checking.calls import (
     Call,
     by_position,
     head_beside,
-    logits_in,
+    logit_names,
     parameters_of,
     positional_names,
     tensors_in,
@@ -37,7 +37,7 @@ _MAX_WIDENED = 1 << 28
 
 
 class _Overseer(TorchFunctionMode):
-    """Takes the noise out of a pass, wherever the model turns it on, and notes what goes into a cross-entropy.
+    """Takes the noise out of a pass, wherever the model turns it on, and notes what goes into its last steps.
 
     Dropout inside an expert draws as many numbers as it has tokens, so a seed alone would not repeat it.
     """
@@ -45,13 +45,21 @@ class _Overseer(TorchFunctionMode):
     def __init__(self, device: str, *, dropout: bool, autocast: bool) -> None:
         self._device, self._dropout, self._autocast = device, dropout, autocast
         self.scores: Tensor | None = None
+        self.states: Tensor | None = None
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if not self._autocast:
             torch.set_autocast_enabled(self._device, False)
         if func is F.cross_entropy and args:
             self.scores = args[0]
+        if func in (F.linear, torch.matmul, Tensor.matmul, Tensor.__matmul__) and args:
+            self.states = args[0]
         return args[0] if func is F.dropout and not self._dropout else func(*args, **(kwargs or {}))
+
+
+class Output(NamedTuple):
+    returned: Any
+    logits: Tensor | None
 
 
 class Replayer:
@@ -103,27 +111,35 @@ class Replayer:
             seed(self.device, number)
             yield
 
-    def output(self, call: Call, *, dropout: bool = False) -> Any:
+    def output(self, call: Call, *, dropout: bool = False) -> Output:
         """Calls the model, inside `mode`."""
         call = call.map(lambda _, tensor: tensor.clone())
         with _Overseer(self.device.type, dropout=dropout, autocast=self._needs_autocast) as overseer:
             output = self.module(call)(*call.positional.values(), **call.keywords)
-        return {"logits": overseer.scores} if call.hides_logits else output
+        results = {"logits": overseer.scores} if call.hides_logits else tensors_in(output)
+        return Output(output, self._logits_among({n: t for n, t in results.items() if t is not None}, call, overseer))
+
+    def _logits_among(self, results: dict[str, Tensor], call: Call, overseer: _Overseer) -> Tensor | None:
+        """As the model returned them. What went into the last product is a hidden state, however wide."""
+        if call.is_vocabulary_first:
+            results = {name: x.transpose(1, 2).contiguous() for name, x in results.items() if x.ndim == 3}
+        names = logit_names(results, call.ids.shape, self.vocab_size)
+        return min((results[name] for name in names), key=lambda x: x is overseer.states, default=None)
 
     def logits(self, call: Call, **mode: Any) -> Tensor:
         """Of shape (rows, positions, vocabulary)."""
         with self.mode(call, **mode):
             return self.logits_of(self.output(call), call)
 
-    def logits_of(self, output: Any, call: Call) -> Tensor:
-        found = logits_in(output, call.ids.shape, self.vocab_size)
-        if found is not None and (logits := by_position(found, call.ids.shape)) is not None:
+    def logits_of(self, output: Output, call: Call) -> Tensor:
+        if output.logits is not None and (logits := by_position(output.logits, call.ids.shape)) is not None:
             return logits
         name = type(self.module(call)).__name__
-        sizes = [tensor.shape[-1] for tensor in tensors_in(output).values() if tensor.shape[:-1] == call.ids.shape]
+        results = tensors_in(output.returned)
+        sizes = [x.shape[-1] for key, x in results.items() if x.shape[:-1] == call.ids.shape and "hidden" not in key]
         raise ValueError(
             f"{name} has {max(sizes):,} ids, but the source draws ids up to {self.vocab_size - 1:,}: match them."
-            if sizes
+            if sizes and max(sizes) < self.vocab_size
             else f"{name} gave no logits of shape (rows, positions, vocabulary): pass the module that maps ids to them."
         )
 
@@ -146,6 +162,7 @@ class Replayer:
         errors = []
         for attempt in self._attempts(call):
             try:
+                attempt = replace(attempt, is_vocabulary_first=self._puts_positions_last(attempt))
                 self.logits(attempt)
                 self.logits(attempt, training=True)
             except MODEL_ERRORS as error:
@@ -156,8 +173,22 @@ class Replayer:
             raise errors[0]
         raise ValueError(
             f"{type(self.model).__name__} failed on ids of shape {call.ids.shape} up to {call.ids.max()} "
-            f"({errors[0]}): see that it fits the source's vocab_size and seq_len."
+            f"({errors[0]}): see that it maps ids to logits, and fits the source's vocab_size and seq_len."
         ) from errors[0]
+
+    def _puts_positions_last(self, call: Call) -> bool:
+        """Whether a result's last axis follows the length of the rows, which shapes alone may not tell."""
+        rows, width = call.ids.shape
+
+        def ends_in(size: int, call: Call) -> bool:
+            with self.mode(call):
+                first = [x for x in tensors_in(self.output(call).returned).values() if x.ndim == 3][:1]
+            return any(len(x) == rows and x.shape[2] == size and x.is_contiguous() for x in first)
+
+        shorter = call.map(lambda _, x: x[:, :-1] if x.shape[1:] == (width,) else x)
+        with suppress(*MODEL_ERRORS):
+            return ends_in(width, call) and ends_in(width - 1, shorter)
+        return False
 
     def _attempts(self, call: Call) -> list[Call]:
         bare = call.map(lambda name, tensor: None if name in (*call.labels, *LABEL_NAMES) else tensor)
@@ -167,7 +198,11 @@ class Replayer:
         labels = {name: call.tensors[str(call.ids_name)] for name in LABEL_NAMES if name in parameters_of(self.model)}
         whole = [replace(bare, module=""), replace(call, module="", keywords=call.keywords | labels)]
         is_body = head_beside(self.model, call.module, self.vocab_size) is not None
-        return [*whole, call] if is_body else [call, bare, *whole, replace(call, hides_logits=True)]
+        others = [
+            replace(call, hides_logits=True),
+            *(replace(call, is_cut=True, hides_logits=x) for x in (False, True)),
+        ]
+        return [*whole, call] if is_body else [call, bare, *whole, *others]
 
     @contextmanager
     def tapping(self, tap: Callable[[str, nn.Module, tuple[Any, ...], Any], Any]) -> Iterator[None]:
@@ -193,10 +228,10 @@ class Replayer:
         found: list[Reading] = []
         with self.mode(call, training=training, grad=True), self._last_states(shape) as states:
             output = self.output(call)
-            results = tensors_in(output)
+            results = tensors_in(output.returned)
             pairs = [(results[name], gradient.to(results[name])) for name, gradient in batch.gradients.items()]
             loss = torch.stack([(result * gradient).sum() for result, gradient in pairs]).sum()
-            if (logits := logits_in(output, shape, self.vocab_size)) is not None and logits.requires_grad:
+            if (logits := output.logits) is not None and logits.requires_grad:
                 on_gradient(logits, lambda gradient: found.append(read_logits(logits, gradient, shape)))
             # The last state that the loss depends on: a model's own result may come after the loss.
             tensors = list(states.items())[-4:]

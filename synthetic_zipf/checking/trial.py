@@ -12,11 +12,12 @@ from torch import Tensor
 from transformers import DefaultFlowCallback
 
 from synthetic_zipf.checking.calls import Call
-from synthetic_zipf.checking.isolation import restored, seed, sharded_modules, untouched
+from synthetic_zipf.checking.isolation import restored, seed, untouched
 from synthetic_zipf.checking.ledger import Ledger, Sightings
 from synthetic_zipf.checking.record import Record
 from synthetic_zipf.checking.recorder import Recorder
 from synthetic_zipf.checking.replay import MODEL_ERRORS
+from synthetic_zipf.checking.weights import sharded_modules
 from synthetic_zipf.sources.language import LanguageSource
 
 _STEPS = 3

@@ -13,6 +13,13 @@ from synthetic_zipf.sources.language import LanguageSource
 
 
 def judge(replayer: Replayer, source: LanguageSource, record: Record, trained: bool | None, least: float) -> Report:
+    if record.error:
+        raise RuntimeError(f"The run could not be recorded, so there is no verdict.\n{record.error}")
+    if record.has_missed and not record.steps:
+        raise ValueError(
+            "The model was trained, but no call of it on token ids was seen. Call model(ids), without .forward or "
+            "inputs_embeds. After torch.compile, watch the module that it returns."
+        )
     findings: dict[str, Finding] = {}
     skipped: dict[str, str] = {}
     with replayer:
@@ -40,6 +47,11 @@ def _advice(case: Case, report: Report, trained: bool | None) -> str:
         return f"{scope}This source is first-order: only Recall.tiny() shows that attention and positions work."
     if report.verdict == "ok":
         return f"{scope}A pass shows none of these faults at this size; it says nothing of real text."
+    if case.record.steps and not case.cross_entropies:
+        return (
+            "No fault was found, but the loss is no cross-entropy of the model's logits. If it is meant to be, look "
+            "for a softmax before it, or a reshape in place of a transpose."
+        )
     if report.loss_nats > math.log(case.source.vocab_size) - 0.01:
         return (
             f"{scope}No fault was found, but the model is no better than a uniform guess. If it has been trained, "

@@ -64,6 +64,8 @@ def watch(model: torch.nn.Module, source: Source) -> Run:
     """
     if _is_trainer(model):
         raise ValueError("watch takes the model, not its Trainer: pass trainer.model.")
+    if isinstance(model, torch.jit.ScriptModule):
+        raise ValueError("A TorchScript module takes no hooks: watch the module that it was made from.")
     return Run(model, source)
 
 

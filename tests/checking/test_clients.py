@@ -152,9 +152,11 @@ def test_torch_compile(is_wrapper_watched, fullgraph):
             compiled(**TorchDataset(FULL)[start : start + 8], use_cache=False).loss.backward()
             optimizer.step()
             optimizer.zero_grad()
-    report = run.report()
-    assert codes(report) == []
-    assert set(report.skipped if fullgraph and not is_wrapper_watched else report.passed) >= WHOLE_STEPS
+    if fullgraph and not is_wrapper_watched:
+        with pytest.raises(ValueError, match="watch the module that it returns"):
+            run.report()
+    else:
+        assert set(run.report().passed) >= WHOLE_STEPS | {"sees-future", "weights-not-trained"}
 
 
 def test_the_recipe_for_a_pretrained_model(tmp_path):

@@ -19,7 +19,7 @@ from torchrun_launch import torchrun
 
 from synthetic_zipf.checking import ledger
 from synthetic_zipf.checking.probes import PROBES
-from synthetic_zipf.training import TorchDataset, watch
+from synthetic_zipf.training import TorchDataset, check, watch
 
 
 def test_every_code_is_planted():
@@ -79,6 +79,63 @@ def test_batches_of_unequal_rows_that_weigh_alike():
 
     model = tiny.model()
     assert codes(stepped(model, accumulate)) == ["accumulation-biased"]
+
+
+@pytest.mark.parametrize(
+    "convention", ["states first", "vocabulary first", "cuts", "only the loss", "cuts, and only the loss"]
+)
+def test_other_calling_conventions(convention):
+    torch.manual_seed(0)
+    model = loops.Conventions(convention)
+
+    def learn(ids):
+        model.zero_grad()
+        output = model(ids)
+        (output[0] if isinstance(output, tuple) else output).backward()
+
+    report = stepped(model, learn)
+    plain = loops.Decoder()
+    plain.load_state_dict(model.state_dict(), strict=False)
+    assert (report.findings, report.loss_nats) == ([], pytest.approx(check(plain, FULL).loss_nats))
+    assert {"labels-not-shifted", "loss-misreported"} <= set(report.passed)
+
+
+def test_the_optimizer_of_another_model_ends_no_step():
+    model, other = tiny.model(), torch.optim.SGD(tiny.model().parameters())
+
+    def accumulate(ids):
+        model.zero_grad()
+        for part in ids.chunk(4):
+            (model(part, labels=part).loss / 4).backward()
+            other.step()
+
+    assert "loss-misreported" in stepped(model, accumulate).passed
+
+
+def test_steps_without_a_backward_pass():
+    model = loops.Decoder()
+    assert codes(stepped(model, model)) == ["weights-not-trained"]
+
+
+def test_training_that_the_hooks_cannot_see_gets_no_verdict():
+    model = loops.Decoder()
+    with pytest.raises(ValueError, match="no call of it on token ids was seen"):
+        stepped(model, lambda ids: model.forward(ids[:, :-1], ids[:, 1:])[1].backward())
+
+
+def test_an_error_of_the_recorder_spares_the_run(monkeypatch):
+    monkeypatch.setattr(ledger.Ledger, "add", lambda *_: 1 / 0)
+    with watch(model := loops.Decoder(), FULL) as run:
+        loops.train(model, FULL)
+    with pytest.raises(RuntimeError, match=r"(?s)no verdict.*ZeroDivisionError"):
+        run.report()
+
+
+def test_a_model_that_shifts_its_input_is_refused():
+    model = loops.Decoder()
+    model.tokens.register_forward_pre_hook(lambda _, args: F.pad(args[0], (1, -1)))
+    with pytest.raises(ValueError, match="shifts its input itself"):
+        stepped(model, lambda ids: model(ids, ids)[1].backward())
 
 
 def test_a_loop_that_never_steps():

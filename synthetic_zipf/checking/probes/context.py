@@ -13,14 +13,15 @@ from synthetic_zipf.checking.calls import Call, Ids, parameters_of
 from synthetic_zipf.checking.case import Case, Skip
 from synthetic_zipf.checking.influence import change, other_tokens, tolerance, watched
 from synthetic_zipf.checking.probes.probe import Outcome, probe
-from synthetic_zipf.checking.recorder import local_part
 from synthetic_zipf.checking.replay import MODEL_ERRORS
+from synthetic_zipf.checking.weights import local_part
 from synthetic_zipf.sampling.draws import Floats
 
 _NO_EFFECT = 5e-6
 _NEARLY_ZERO = 5e-3
 _DECODED = 12
 _CACHE_NAMES = ("past_key_values", "cache_params", "cache")
+_OFFSET_NAMES = ("start_pos", "input_pos", "offset", "pos", "positions", "past_len", "past_length")
 
 
 @probe(
@@ -101,7 +102,8 @@ def _unless_still_at_zero(case: Case) -> None:
     unless=("eval-not-repeatable", "sees-future", "rows-leak"),
 )
 def cache_differs(case: Case) -> Outcome:
-    """In a model that takes `past_key_values` or `cache`, a few tokens are decoded one by one after a prompt."""
+    """In a model that takes `past_key_values` or `cache`, a few tokens are decoded one by one after a prompt. It
+    gets only the new token and the cache."""
     ids = _documents(case)[:, : 4 * _DECODED]
     call, argument = _call_with_cache(case, ids)
     prompt = max(1, ids.shape[1] - _DECODED)
@@ -120,6 +122,8 @@ def _call_with_cache(case: Case, ids: Ids) -> tuple[Call, str]:
     for name, module in case.replayer.model.named_modules():
         parameters = parameters_of(module)
         if argument := next((argument for argument in _CACHE_NAMES if argument in parameters), None):
+            if told := parameters.keys() & _OFFSET_NAMES:
+                raise Skip(f"decoding needs {min(told)} from its caller")
             has_switch = "use_cache" in parameters or hasattr(getattr(module, "config", None), "use_cache")
             keywords: dict[str, Any] = {"use_cache": False} if has_switch else {}
             first = "input_ids" if "input_ids" in parameters else next(iter(parameters))
@@ -136,7 +140,7 @@ def _decoded(case: Case, call: Call, argument: str, prompt: int) -> Floats:
             part = call.with_arrays({call.ids_name: call.ids[:, start:stop]})
             output = case.replayer.output(replace(part, keywords=part.keywords | extra))
             logits.append(case.replayer.logits_of(output, part))
-            extra[argument] = _cache_in(output, argument)
+            extra[argument] = _cache_in(output.returned, argument)
     return watched(case, torch.cat(logits[1:], dim=1))
 
 

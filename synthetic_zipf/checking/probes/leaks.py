@@ -69,7 +69,8 @@ def _cuts(case: Case, layout: Layout) -> Iterator[tuple[Mask, Mask]]:
     "rows-leak",
     fault="Logits depend on other rows of the batch.",
     cure="Let nothing mix along the batch axis: look for a view in place of a transpose, batch_first=False, batch "
-    "normalisation, positions that count along the batch, or a limit on each expert's tokens.",
+    "normalisation, positions that count along the batch, or a limit on each expert's tokens. The model "
+    "must take ids as (rows, positions).",
     honest="Rounding in a mixture of experts.",
     unless=("eval-not-repeatable",),
 )
@@ -82,7 +83,7 @@ def rows_leak(case: Case) -> Outcome:
     halves = [rows % 2 == 0, rows % 2 == 1, rows < len(rows) // 2, rows >= len(rows) // 2]
     if leak := find_leak(case, call, layout, [(half & layout.drawn, ~half) for half in halves], within_row=False):
         return f"Changing other rows of the batch {leak}."
-    if call.is_understood and (moved := _in_other_places(case, call, layout)) > tolerance(case, reshaped=True):
+    if call.riders is not None and (moved := _in_other_places(case, call, layout)) > tolerance(case, reshaped=True):
         return f"In another place in the batch, a row gets logits that differ by {moved:.2g} of their spread."
     return None
 
@@ -109,7 +110,9 @@ def padding_leaks(case: Case) -> Outcome:
     for call, layout in padded:
         if call.masks and (leak := find_leak(case, call, layout, [(layout.padding, layout.real)])):
             return f"Changing the ids of the padding {leak}."
-        if call.is_understood and not layout.is_packed and (moved := _without_padding(case, call, layout)):
+        if call.riders is None and layout.padding[:, 0].any():
+            raise Skip("the call has arguments that cannot be moved along with the tokens")
+        if call.riders is not None and not layout.is_packed and (moved := _without_padding(case, call, layout)):
             return f"Without their padding, documents get logits that differ by {moved:.2g} of their spread."
     return None
 
@@ -120,6 +123,7 @@ def _without_padding(case: Case, call: Call, layout: Layout) -> float:
     ids = np.take_along_axis(call.ids, order, axis=1)
     real, padding = (np.take_along_axis(mask, order, axis=1) for mask in (layout.real, layout.padding))
     alone = call.with_rows(other_tokens(case, ids, padding), np.ones_like(real))
+    alone = alone.with_arrays({name: np.take_along_axis(call.per_token[name], order, 1) for name in call.riders or ()})
     before = np.take_along_axis(watched(case, case.replayer.logits(call)), order[..., None], axis=1)
     moved = change(before, watched(case, case.replayer.logits(alone)))
     typical = float(np.median(moved[real & padding.any(axis=1, keepdims=True)]))
@@ -131,7 +135,7 @@ def _without_padding(case: Case, call: Call, layout: Layout) -> float:
     fault="The documents of a packed row see each other, or one is predicted from the one before.",
     cure="Give the model position_ids that restart, no attention_mask and use_cache=False, and set the label of each "
     "document's first token to -100. With a Trainer, pass data_collator=default_data_collator.",
-    honest="Documents joined by EOS alone, with no position ids to part them, are not judged.",
+    honest="A stream of documents joined by EOS alone, in which every token is scored, is not judged.",
 )
 def documents_leak(case: Case) -> Outcome:
     """Each row's first document is changed, and the later ones watched. The gradient shows whether starts are
@@ -163,12 +167,8 @@ def _culprit(case: Case, call: Call, layout: Layout) -> str:
 
 
 def _scored_starts(case: Case) -> int:
-    try:
-        losses = case.losses()
-    except Skip:
-        return 0
     count = 0
-    for loss in losses:
+    for loss in case.cross_entropies:
         before_start = (ahead(loss.layout.starts, 1) == 1) & loss.layout.real & loss.reading.scored
         is_next = loss.reading.targets == ahead(loss.layout.ids, 1)
         count += int(before_start.sum()) if before_start.any() and is_next[before_start].mean() > 0.9 else 0

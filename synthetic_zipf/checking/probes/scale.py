@@ -11,6 +11,7 @@ from synthetic_zipf.checking.record import Step, magnitude
 from synthetic_zipf.checking.report import Finding
 
 _EXACT, _ROUGH = 3e-4, 0.12
+_MOST_TEMPERATURE = 2.6
 
 
 @dataclass(frozen=True)
@@ -107,12 +108,17 @@ def accumulation_biased(case: Case) -> Outcome:
     fault="A step of N batches has N or 1 / N times the gradient of the mean loss.",
     cure="Divide by the number of batches, or by the step's tokens, exactly once: Trainer, Accelerate and Lightning "
     "do it for you. Clear the gradients only after the optimizer's step.",
-    honest="A summed loss. A gradient scaler. A loop that divides the gradients afterwards. A short last step.",
+    honest="A summed loss. A gradient scaler. A loop that divides the gradients afterwards, unless it does so through "
+    ".data and then clips them. A short last step.",
 )
 def gradient_misscaled(case: Case) -> Outcome:
-    """The weights of a step's tokens are summed, and averaged over the processes."""
-    weighings = _exact_weighings(case)
+    """The weights of a step's tokens are summed, and averaged over the processes, in steps of under 1,024 batches."""
+    weighings = _weighings(case)
     total, batches = float(np.median([weighing.total for weighing in weighings])), weighings[0].batches
+    if wasted := int(np.median([len(weighing.step.wasted) for weighing in weighings])):
+        return f"The gradients are cleared within the step, which throws away {wasted} of its {batches} batches."
+    if _MOST_TEMPERATURE > total > 1 / _MOST_TEMPERATURE:
+        weighings = _exact_weighings(case)
     # FSDP may be set to sum over the processes, where DDP always averages.
     processes = 1 if case.is_sharded else len(weighings[0].processes)
     counts = {batches, processes, batches * processes} - {1}
@@ -120,17 +126,16 @@ def gradient_misscaled(case: Case) -> Outcome:
     factor = next((f for n in counts for f in (n, 1 / n) if abs(total / f - 1) < leeway), None)
     if factor is None or np.mean([weighing.is_made_up_for(factor) for weighing in weighings]) >= 0.5:
         return None
-    lost = batches - len(weighings[0].processes[0])
-    cleared = f" The gradients are cleared within the step, which loses {lost} of them." if lost else ""
-    return f"A step of {batches * processes} batches has {total:.3g} times the gradient of their mean loss.{cleared}"
+    return f"A step of {batches * processes} batches has {total:.3g} times the gradient of their mean loss."
 
 
 @probe(
     "loss-misreported",
     fault="The loss is a multiple of the mean loss per scored token, so it cannot be held against the floor.",
     cure="Divide the summed loss by the number of scored tokens, once. With gradient accumulation, that is the "
-    "num_items_in_batch that Trainer passes.",
-    honest="Label smoothing, a z-loss or another added term. A summed loss. A loss that weights tokens on purpose.",
+    "num_items_in_batch that Trainer passes, and every batch needs its backward().",
+    honest="Label smoothing, a z-loss or another term that is added to the whole mean. "
+    "A summed loss. A loss that weights tokens on purpose.",
     unless=("labels-not-shifted", "labels-shifted-twice", "padding-scored", "labels-dropped"),
 )
 def loss_misreported(case: Case) -> Outcome:

@@ -20,7 +20,8 @@ _WAKING_STEPS = 16
     cure="Call zero_grad() on every optimizer after its step.",
 )
 def gradient_not_cleared(case: Case) -> Outcome:
-    """In a tensor that was just updated, a step's first backward pass must have nothing to add to."""
+    """In a tensor that was just updated, a step's first backward pass must have nothing to add to. The
+    steps that are kept in detail are looked at, and any that first finds a gradient where the last found None."""
     case.need_steps()
     if case.record.steps[-1].number == 0:
         raise Skip("no second step of an optimizer was seen")
@@ -33,7 +34,8 @@ def gradient_not_cleared(case: Case) -> Outcome:
 @probe(
     "weights-not-trained",
     fault="A trainable tensor never gets a gradient, or no optimizer holds it.",
-    cure="Freeze what is not meant to learn. Else look for detach() or no_grad() on the way to the loss; with "
+    cure="Freeze what is not meant to learn. Else look for a missing backward(), and for "
+    "detach() or no_grad() on the way to the loss; with "
     "activation checkpointing, pass use_reentrant=False.",
     honest="Frozen tensors. LoRA's first steps. An idle expert. An optimizer that works on copies of the weights.",
     unless=("ignores-context",),
@@ -41,8 +43,10 @@ def gradient_not_cleared(case: Case) -> Outcome:
 def weights_not_trained(case: Case) -> Outcome:
     """Each trainable tensor's gradient is looked at after the backward passes and as the optimizer gets it, and
     the tensor is looked for in the optimizers."""
-    case.need_steps()
     record = case.record
+    if record.held and not record.steps:
+        return "An optimizer took steps, but no gradient ever reached the model."
+    case.need_steps()
     if idle := _idle(case):
         return f"No gradient ever reached {_listed(idle)}."
     taken = [step for step in record.steps if step.applied is not None and magnitude(step.passes[-1].after) > 0]
@@ -54,9 +58,13 @@ def weights_not_trained(case: Case) -> Outcome:
         return None
     if record.changed and not record.held:
         raise Skip("the weights are updated by other means than an optimizer that holds them")
-    if record.step_count == 1 or (record.step_count == 0 and len(record.steps[0].passes) < _WAKING_STEPS):
+    has_waited = record.step_count == 0 and (record.other_steps > 1 or len(record.steps[0].passes) >= _WAKING_STEPS)
+    if record.step_count < 2 and not has_waited:
         raise Skip("no second step of an optimizer was seen")
-    cure = "Build the optimizer from model.parameters() once the model is complete, and call its step()."
+    cure = (
+        "Build the optimizer from model.parameters() once the model is complete, and call its step(). "
+        "Keep layers in an nn.ModuleList, not a list."
+    )
     return Finding("weights-not-trained", f"No optimizer that took a step holds {_listed(loose)}.", cure=cure)
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from synthetic_zipf.checking.calls import ahead
 from synthetic_zipf.checking.case import Case, Loss, Skip
+from synthetic_zipf.checking.influence import change, other_tokens, watched
 from synthetic_zipf.checking.probes import habits
 from synthetic_zipf.checking.probes.probe import Outcome, probe
 from synthetic_zipf.checking.report import Finding
@@ -13,6 +14,7 @@ from synthetic_zipf.sources.boundaries import Mask
 
 _LEAST_TOKENS = 8
 _CHANCE = 1e-6
+_DISTANCES = range(-1, 4)
 _SHIFTS = ("labels-not-shifted", "labels-shifted-twice")
 
 
@@ -42,7 +44,11 @@ def labels_not_shifted(case: Case) -> Outcome:
 def _behind(case: Case) -> Outcome:
     for distance, token in ((0, "its own input"), (-1, "the token before")):
         if _aims_at(case, distance):
+            _refuse_a_shifted_input(case)
             return f"The loss scores each position's logits on {token}."
+    if _wraps_around(case):
+        cure = "After labels.roll(-1, 1), set the last column to -100."
+        return Finding("labels-not-shifted", "Each row's last position is scored on its first token.", cure=cure)
     right, count = np.sum([[part.sum() for part in loss.matches(1)] for loss in case.losses()], axis=0)
     is_plain = all(loss.reading.error < np.inf for loss in case.losses())
     if count >= _LEAST_TOKENS and right < count / 2 and not _beyond(case):
@@ -68,6 +74,28 @@ def labels_shifted_twice(case: Case) -> Outcome:
     return _or_sign("labels-shifted-twice", _beyond, habits.predicts_two_ahead, case)
 
 
+def _wraps_around(case: Case) -> bool:
+    hits = []
+    for loss in case.losses():
+        first, last = loss.layout.ids[:, 0], loss.layout.ids[:, -1]
+        telling = loss.reading.scored[:, -1] & (case.source.vocabulary.ranks_of(first) > 0) & (first != last)
+        hits += (loss.reading.targets[:, -1] == first)[telling].tolist()
+    return len(hits) >= 2 * _LEAST_TOKENS and all(hits)
+
+
+def _refuse_a_shifted_input(case: Case) -> None:
+    """A position that sees the token before it, and not its own, is rightly scored on its own."""
+    ids = other_tokens(case, np.zeros((case.mould.rows, case.mould.width), np.int64))
+    place = np.arange(case.mould.width) == case.mould.width // 2 - 1
+    before, after = (watched(case, case.mould.logits(x)[0]) for x in (ids, other_tokens(case, ids, place, 1)))
+    moved = np.median(change(before, after), axis=0)
+    if moved[place].max() <= case.rounding < moved[np.roll(place, 1)].max() / 10:
+        raise ValueError(
+            f"{type(case.replayer.model).__name__} shifts its input itself: pass a module whose logits at each "
+            "position predict the next token."
+        )
+
+
 def _beyond(case: Case) -> Outcome:
     for distance in (2, 3):
         if _aims_at(case, distance):
@@ -76,11 +104,14 @@ def _beyond(case: Case) -> Outcome:
 
 
 def _aims_at(case: Case, distance: int) -> bool:
-    """Whether whole rows are scored on the token `distance` places ahead, where the next one is another."""
+    """Whether whole rows are scored on the token `distance` places ahead, and on no other as well."""
     wrong = 0
     for loss in case.losses():
-        (hits, known), (right, _) = loss.matches(distance), loss.matches(1)
-        wrong += (hits & ~right)[hits.sum(axis=1) >= 0.9 * known.sum(axis=1)].sum()
+        matches = {other: loss.matches(other) for other in _DISTANCES}
+        misses = {other: (known & ~hits).sum(axis=1) for other, (hits, known) in matches.items()}
+        (hits, known), fewest = matches[distance], misses.pop(distance)
+        rows = (fewest <= 0.1 * known.sum(axis=1)) & (fewest < np.min(list(misses.values()), axis=0))
+        wrong += (hits & ~matches[1][0])[rows].sum()
     return wrong >= _LEAST_TOKENS
 
 
@@ -88,7 +119,7 @@ def _aims_at(case: Case, distance: int) -> bool:
     "padding-scored",
     fault="The loss includes padding.",
     cure="Set labels to -100 wherever attention_mask is 0, and let the loss skip -100.",
-    honest="Without a mask, one pad id after a document, which may be its EOS.",
+    honest="A penalty on all the logits, such as a z-loss.",
     unless=_SHIFTS,
 )
 def padding_scored(case: Case) -> Outcome:
@@ -101,16 +132,32 @@ def _scores_padding(case: Case) -> Outcome:
     losses = [loss for loss in case.losses() if loss.layout.padding.any()]
     if not losses:
         raise Skip("no batch has padding")
-    count = sum(int(_on_padding(case, loss).sum()) for loss in losses)
+    count = sum(int(_scored_among(case, loss, loss.layout.padding).sum()) for loss in losses)
     if count <= sum((ahead(loss.layout.padding, 1) == 1).any(axis=1).sum() for loss in losses) / 4:
-        return None
+        return _scores_one_pad(case, losses)
     collator = case.record.collator and f" The collator is {case.record.collator}."
     return f"In {len(losses)} batches, the loss scores {count} targets that are padding.{collator}"
 
 
-def _on_padding(case: Case, loss: Loss) -> Mask:
+def _scores_one_pad(case: Case, losses: list[Loss]) -> Outcome:
+    """Without a mask, the first pad id after a document might be an EOS that the loop has added."""
+    firsts = [~(x.layout.real | x.layout.padding) & (x.layout.ids == case.source.pad_token_id) for x in losses]
+    firsts = [first & (ahead(loss.layout.padding, 1) == 1) for loss, first in zip(losses, firsts, strict=True)]
+    count = sum(int(_scored_among(case, *pair).sum()) for pair in zip(losses, firsts, strict=True))
+    if count <= np.sum([first.sum() for first in firsts]) / 2:
+        return None
+    return Finding(
+        "padding-scored",
+        f"After {count} documents, the loss scores the first pad id, which the source does not use as EOS.",
+        is_proof=False,
+        cure="Shift the loss's mask with the labels: attention_mask[:, 1:]. If that id is your EOS, give it to the "
+        "source as eos_token_id.",
+    )
+
+
+def _scored_among(case: Case, loss: Loss, padding: Mask) -> Mask:
     """Where padding is the target, at a token's weight. A penalty on all the logits reaches padding too."""
-    reading, is_padding = loss.reading, ahead(loss.layout.padding, 1) == 1
+    reading, is_padding = loss.reading, ahead(padding, 1) == 1
     usual = np.median(reading.weights[reading.scored & ~is_padding]) if (reading.scored > is_padding).any() else 0
     is_pad_id = (reading.targets == ahead(loss.layout.ids, 1)) | (case.source.vocabulary.ranks_of(reading.targets) < 0)
     found: Mask = is_padding & reading.is_clear & is_pad_id & (reading.weights > usual / 4)
