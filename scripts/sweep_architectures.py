@@ -32,8 +32,8 @@ SIZES = {
     r"hidden_size|d_model|n_embd|embed_dim|emb_dim|embedding_(size|dim)|word_embed_proj_dim|lru_width": 64,
     r"(attention_hidden|(in|out)put_embedding)_size|mamba_d_ssm|d_embed": 64,
     r".*intermediate_size.*|.*ffn_(dim|hidden_size)|n_inner|d_inner|dff|d_ff|dim_ff|feed_forward_size": 64,
-    r"(.*_)?(attention_heads|key_value_heads|kv_heads)|n_heads?|num_heads|linear_num_(key|value)_heads": 4,
-    r"(swa_|global_|attention_|v_|linear_key_|linear_value_)?head_dim|d_head|kv_channels|dim_head": 16,
+    r"(.*_)?(attention_heads|key_value_heads|kv_heads)|n_heads?|num_heads|linear_num_(.*_)?heads": 4,
+    r"(swa_|global_|attention_|v_|linear_(.*_)?)?head_dim|d_head|kv_channels|dim_head": 16,
     r"qk_(rope|nope)_head_dim|rotary_dim": 8,
     r".*_lora_rank|hidden_size_per_layer_input|(mamba_d_|ssm_)?state(_size)?|(mamba_)?chunk_size": 16,
     r"(moe_)?(num|n)_(local_|routed_)?experts|zero_expert_num|index_n_heads": 4,
@@ -65,7 +65,6 @@ EXTRAS = {
     "recurrent_gemma": {"block_types": ["recurrent", "attention"]},
     "reformer": {"axial_pos_embds": False, "attn_layers": ["local", "local"]},
     "roc_bert": {"pronunciation_vocab_size": 64, "shape_vocab_size": 64},
-    "zamba2": {"layers_block_type": ["mamba", "hybrid"]},
     "zaya": {"num_experts_per_tok": 1},
     "xmod": {"default_language": "en_XX"},
 }
@@ -133,11 +132,13 @@ def next_token_loss(scores, labels, reduction="mean"):
     return F.cross_entropy(scores[:, :-1].transpose(1, 2), labels[:, 1:], reduction=reduction)
 
 
-def step_loss(model, parts):
+def step_loss(model, parts, backward=True):
     """What a Trainer logs for a step of those batches, without dropout."""
     with TemporaryDirectory() as folder:
         trainer = trainer_of(model, folder, len(parts))
     model.train = lambda *_: model
+    if not backward:
+        trainer.accelerator.backward = lambda *_, **__: None
     trainer.current_gradient_accumulation_steps = len(parts)
     parts, count = trainer.get_batch_samples(iter(parts), len(parts), "cpu")
     return sum(trainer.training_step(model, part, count).item() for part in parts)
@@ -173,7 +174,7 @@ def confirm(code, model):
             return abs(output.loss - F.cross_entropy(output.logits.transpose(1, 2), ids)).item() < 1e-4
         case "loss-misreported" | "gradient-misscaled":
             mean = next_token_loss(model(**rows, use_cache=False).logits, rows["labels"]).item()
-            return abs(step_loss(model, halves) / mean - 1) > 0.01
+            return abs(step_loss(model, halves, backward=False) / mean - 1) > 0.01
         case "accumulation-biased":  # A batch with a single target then counts for half of the step.
             halves[0]["labels"][1:], halves[0]["labels"][0, 2:] = -100, -100
             whole = {name: torch.cat([half[name] for half in halves]) for name in rows}
@@ -234,7 +235,7 @@ def table(results):
             f"and {sum(map(bool, checked.values()))} of those have a finding.\n",
             "| Finding | Count | Model types |\n|---|---|---|",
             *(f"| [`{c}`](findings.md#{c}) | {len(n)} | {', '.join(n)} |" for c, n in sorted(by_code.items())),
-            f"\nNot checked: {left_out}.\n",
+            f"\nNot checked, as no small config that was tried takes a training step: {left_out}.\n",
         ]
     )
 

@@ -7,12 +7,13 @@ from itertools import groupby
 
 import numpy as np
 
-from synthetic_zipf.checking.calls import Call, Ids, ahead
+from synthetic_zipf.checking.calls import Call, ahead
+from synthetic_zipf.checking.conventions import refuse_other_conventions
 from synthetic_zipf.checking.gradients import Reading
 from synthetic_zipf.checking.layout import Layout
-from synthetic_zipf.checking.recognition import Openings, surprise_nats
+from synthetic_zipf.checking.recognition import Openings
 from synthetic_zipf.checking.record import Batch, Record
-from synthetic_zipf.checking.replay import MODEL_ERRORS, Replayer, not_causal
+from synthetic_zipf.checking.replay import MODEL_ERRORS, Replayer
 from synthetic_zipf.checking.report import MAX_EXCESS_NATS
 from synthetic_zipf.checking.scoring import Mould, Score, document_losses, layout_of, plain_call, unigram_nats
 from synthetic_zipf.checking.weights import sharded_modules
@@ -49,7 +50,7 @@ class Case:
         self.is_sharded = bool(sharded_modules(replayer.model))
         self._trained = trained
         self._losses: dict[int, Loss | None] = {}
-        self._refuse_other_tasks()
+        refuse_other_conventions(type(replayer.model).__name__, source, self._batches)
         if (shown := self.calls[0][0]).hides_logits:
             for batch in self._batches:
                 batch.call = replace(batch.call, hides_logits=True, is_cut=shown.is_cut)
@@ -173,38 +174,3 @@ class Case:
     @cached_property
     def _training_rows(self) -> Openings:
         return Openings(self.source, "train")
-
-    def _refuse_other_tasks(self) -> None:
-        name = type(self.replayer.model).__name__
-        if self._batches and all(batch.call.ids.shape[1] == 1 for batch in self._batches):
-            raise ValueError(f"{name} gets one token at a time: watch a module that takes whole rows.")
-        for batch in self._batches[:1]:
-            ids = batch.call.ids
-            if self._runs_down_columns(ids) or (batch.reading and _aims_at_the_next_row(ids, batch.reading)):
-                raise ValueError(f"{name} takes ids as (positions, rows): watch a module that takes (rows, positions).")
-            if batch.reading and _fills_in_masks(ids, batch.reading):
-                raise not_causal(name)
-
-    def _runs_down_columns(self, ids: Ids) -> bool:
-        """Whether the columns are likelier documents than the rows, and not just for repeating a row or a prefix."""
-        corner = ids[: self.source.seq_len // 2 + 1, : self.source.seq_len // 2 + 1].clip(0)
-        if len(np.unique(corner, axis=0)) < 0.8 * len(corner):
-            return False
-        down, across = (surprise_nats(self.source, {"input_ids": x}) for x in (corner.T, corner))
-        telling = (down.T > 0) & (across > 0) & (corner != corner[0]).any(axis=0)
-        return bool(down.T[telling].sum() < 0.85 * across[telling].sum() - 20)
-
-
-def _aims_at_the_next_row(ids: Ids, reading: Reading) -> bool:
-    below, beside = ahead(ids.T, 1).T, ahead(ids, 1)
-    telling = reading.scored & (below >= 0) & (beside >= 0) & (below != beside) & (below != ids)
-    return bool(telling.sum() >= 8 and (reading.targets == below)[telling].mean() > 0.9)
-
-
-def _fills_in_masks(ids: Ids, reading: Reading) -> bool:
-    """Whether a few positions are scored, which mostly hold one id, on tokens that are neither that nor the next."""
-    if not (reading.is_cross_entropy and 8 <= reading.tokens < 0.6 * ids.size):
-        return False
-    is_mask = ids == np.bincount(ids[reading.scored]).argmax()
-    is_hidden = (reading.targets != ids) & (reading.targets != ahead(ids, 1))
-    return bool((is_mask & is_hidden)[reading.scored].mean() > 0.5)

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from synthetic_zipf.checking.recorder import unwatched
+from synthetic_zipf.checking.hooks import unwatched
 from synthetic_zipf.checking.weights import sharded_modules
 
 

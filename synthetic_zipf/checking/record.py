@@ -107,6 +107,8 @@ class Record:
 
     # Only a Trainer gives these.
     epoch_rows: int | None = None
+    is_one_pass: bool = False
+    """Whether the sightings are of one pass that draws no row twice."""
     unseen_processes: int = 0
     logged_share: float | None = None
     """The loss that is logged, over the loss that is differentiated."""

@@ -3,10 +3,11 @@
 import inspect
 import traceback
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -15,8 +16,9 @@ from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
-from synthetic_zipf.checking.calls import Call, head_beside, logit_names, positional_names, tensors_in, unwrapped
+from synthetic_zipf.checking.calls import Call, head_beside, logit_names, tensors_in, unwrapped
 from synthetic_zipf.checking.gradients import on_gradient, read_hidden, read_logits
+from synthetic_zipf.checking.hooks import after_call, before_call, entrances, forbids_graph_breaks, listeners
 from synthetic_zipf.checking.ledger import MAX_DOCUMENTS, Ledger
 from synthetic_zipf.checking.record import Backward, Batch, Record, Step
 from synthetic_zipf.checking.weights import (
@@ -31,38 +33,6 @@ from synthetic_zipf.sources.language import LanguageSource
 
 _FIRST_STEPS, _LATER_STEPS = 4, 8
 _MAX_PASSES = 1024
-
-_recorders: list["Recorder"] = []
-
-
-# The hooks on modules hold no recorder, so that a watched model can still be copied and pickled. And they compare no
-# modules, which torch.compile cannot trace.
-def _before_call(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    for recorder in _recorders:
-        if not recorder.caller and torch.is_grad_enabled() and not _forbids_graph_breaks():
-            recorder.begin_call(module, args, kwargs)
-
-
-def _after_call(module_id: int, module: nn.Module, args: tuple[Any, ...], output: Any) -> None:
-    for recorder in _recorders:
-        if recorder.caller == module_id and not _forbids_graph_breaks():
-            recorder.end_call(output)
-
-
-def _forbids_graph_breaks() -> bool:
-    """Whether we are being traced with fullgraph=True, where only a hook on the compiled wrapper can listen."""
-    tracer = getattr(torch._dynamo.symbolic_convert.tls, "current_tx", None)
-    return bool(getattr(tracer, "one_graph", False))
-
-
-@contextmanager
-def unwatched() -> Iterator[None]:
-    """Keeps our own calls out of every record."""
-    paused, _recorders[:] = _recorders[:], []
-    try:
-        yield
-    finally:
-        _recorders[:] = paused
 
 
 @dataclass
@@ -99,11 +69,10 @@ class Recorder:
         self._last_mark = 0.0
         self._marks: Tensor | None = None
         self.caller = 0
-        """The id of the module whose call is under way."""
         self._has_missed = self._is_clear = False
         self._error = ""
         self.begin_call, self.end_call = self._as_hook(self._begin_call), self._as_hook(self._end_call)
-        torch.compiler.assume_constant_result(_forbids_graph_breaks)
+        torch.compiler.assume_constant_result(forbids_graph_breaks)
 
     def _as_hook(self, note: Callable[..., None]) -> Any:
         """Compiled code calls it as it is, between its graphs."""
@@ -118,20 +87,20 @@ class Recorder:
             self._error = traceback.format_exc()
 
     def start(self) -> None:
-        if self in _recorders:
+        if self in listeners:
             raise ValueError("This run is already being watched: enter its block once at a time.")
         self._note_weights()
-        self._names = _entrances(self._outermost)
+        self._names = entrances(self._outermost)
         self._hooks = ExitStack()
         for module in self._names:
-            self._hooks.enter_context(module.register_forward_pre_hook(_before_call, prepend=True, with_kwargs=True))
-            self._hooks.enter_context(module.register_forward_hook(partial(_after_call, id(module)), always_call=True))
+            self._hooks.enter_context(module.register_forward_pre_hook(before_call, prepend=True, with_kwargs=True))
+            self._hooks.enter_context(module.register_forward_hook(partial(after_call, id(module)), always_call=True))
         self._hooks.enter_context(register_optimizer_step_pre_hook(self._as_hook(self._before_step)))
         self._hooks.enter_context(register_optimizer_step_post_hook(self._as_hook(self._after_step)))
-        _recorders.append(self)
+        listeners.append(self)
 
     def stop(self) -> None:
-        _recorders.remove(self)
+        listeners.remove(self)
         self._hooks.close()
         self.caller, self._backward = 0, None
 
@@ -150,16 +119,8 @@ class Recorder:
             if name in self._initial and mark_of(tensor).item() != self._initial[name].item()
         }
         steps = sorted([*self._first, *self._later, *unfinished], key=lambda step: step.number)
-        return Record(
-            steps,
-            self._count,
-            set(self._held),
-            changed,
-            [self._ledger.sightings()],
-            self._other_steps,
-            self._has_missed,
-            self._error,
-        )
+        oddities = self._other_steps, self._has_missed, self._error
+        return Record(steps, self._count, set(self._held), changed, [self._ledger.sightings()], *oddities)
 
     def _begin_call(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if module not in self._names:
@@ -220,7 +181,7 @@ class Recorder:
     def _arrive(self, forward: _Forward) -> Batch | None:
         """Notes that a call has got a gradient. Returns its batch, in a step that is kept in detail."""
         rows, forward.rows = forward.rows, None
-        if rows is None or self not in _recorders:
+        if rows is None or self not in listeners:
             return forward.batch
         # R-Drop, SAM and L-BFGS take one batch through the model several times for a single gradient.
         is_again = self._is_due and self._largest.grad is None and self._last_rows is not None
@@ -253,13 +214,15 @@ class Recorder:
         return backward
 
     def _before_step(self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if self not in _recorders:
+        if self not in listeners:
             return
-        if optimizer not in self._states and not holds_any(
-            optimizer, [*self._model.parameters(), *self._strays.values()]
-        ):
+        weights = chain(self._model.parameters(), self._strays.values())
+        if optimizer not in self._states and not holds_any(optimizer, weights):
             self._other_steps += 1
             return
+        if not self._states:  # So no change in the weights before this was a step.
+            for step in [*self._first, *filter(None, [self._step])]:
+                step.updated_before = set()
         self._note_resume(optimizer)
         if self._count == 0 and not self._is_due:
             self._has_missed |= any(tensor.grad is not None for tensor in self._weights.values())
@@ -267,7 +230,7 @@ class Recorder:
             self._note_applied()
 
     def _after_step(self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if self not in _recorders or optimizer not in self._states or self._backward:  # One may step inside a pass.
+        if self not in listeners or optimizer not in self._states or self._backward:  # One may step inside a pass.
             return
         if self._is_due:
             self._note_applied()
@@ -327,21 +290,6 @@ class Recorder:
         old, self._weights = self._weights, trainable | self._strays
         self._initial = {name: mark for name, mark in self._initial.items() if self._weights.get(name) is old[name]}
         self._largest = max(self._weights.values(), key=Tensor.numel, default=torch.zeros(1))
-
-
-def _entrances(model: nn.Module) -> dict[nn.Module, tuple[str, list[str]]]:
-    """The modules that a loop might call with tokens: the model, and whatever in it holds an embedding."""
-    names = {module: name for name, module in unwrapped(model).named_modules()}
-    return {
-        module: (names[unwrapped(module)], positional_names(module))
-        for module in model.modules()
-        if not isinstance(module, nn.parallel.DistributedDataParallel | torch.jit.ScriptModule)
-        and (unwrapped(module) is unwrapped(model) or any(map(_embeds, module.children())))
-    }
-
-
-def _embeds(module: nn.Module) -> bool:
-    return any(isinstance(inner, nn.Embedding) for inner in module.modules())
 
 
 def _loss_scale() -> float:

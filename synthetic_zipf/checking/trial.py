@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils.data import RandomSampler
 from transformers import DefaultFlowCallback
 
 from synthetic_zipf.checking.calls import Call
@@ -89,7 +90,8 @@ def record_trainer(trainer: Any, source: LanguageSource, dataset: Any) -> Record
     with _rehearsing(trainer, dataset) as accelerator:
         with Recorder(model, source) as recorder:
             logged = trainer.train().training_loss * trainer.state.global_step
-        sightings, first = _first_epoch(trainer, source)
+        loader = trainer.get_train_dataloader()
+        sightings, first = _first_epoch(loader, source, trainer.args.gradient_accumulation_steps)
         with Recorder(model, source) as evaluation, suppress(*MODEL_ERRORS):  # Some have no gradient in this mode.
             trainer.compute_loss(model.eval(), _on_device(first, trainer.args.device)).mean().backward()
     record = recorder.record()
@@ -100,6 +102,7 @@ def record_trainer(trainer: Any, source: LanguageSource, dataset: Any) -> Record
         epoch_rows=len(dataset) if hasattr(dataset, "__len__") else 0,
         logged_share=logged / accelerator.differentiated if accelerator.differentiated else 1.0,
         evaluation=next((batch for step in evaluation.record().steps for batch in step.batches), None),
+        is_one_pass=sightings.tokens > 0 and _draws_each_row_once(loader),
         unseen_processes=trainer.accelerator.num_processes - 1,
         history=history,
         collator=getattr(trainer.data_collator, "__name__", type(trainer.data_collator).__name__),
@@ -140,17 +143,22 @@ def _rehearsing(trainer: Any, dataset: Any) -> Iterator[_Alone]:
                 tensor.grad = gradient
 
 
-def _first_epoch(trainer: Any, source: LanguageSource) -> tuple[Sightings, Any]:
+def _first_epoch(loader: Any, source: LanguageSource, batches_a_step: int) -> tuple[Sightings, Any]:
     """The rows of the first epoch's first batches, which need no model to be recognised; and the first batch."""
     ledger, first, tokens = Ledger(source), None, 0
-    for number, batch in zip(range(_READ_BATCHES), trainer.get_train_dataloader(), strict=False):
+    for number, batch in zip(range(_READ_BATCHES), loader, strict=False):
         first = batch if first is None else first
         if not isinstance(batch, Mapping) or (call := Call("", {}, dict(batch))).ids_name is None:
             break
-        ledger.add(Ledger.copy_of(call), number // trainer.args.gradient_accumulation_steps)
+        ledger.add(Ledger.copy_of(call), number // batches_a_step)
         if (tokens := tokens + call.ids.size) >= _READ_TOKENS:
             break
     return ledger.sightings(), first
+
+
+def _draws_each_row_once(loader: Any) -> bool:
+    sampler = getattr(getattr(loader, "batch_sampler", None), "sampler", None)
+    return type(sampler) is RandomSampler and not sampler.replacement and len(sampler) <= len(loader.dataset)
 
 
 def _on_device(batch: Any, device: torch.device) -> Any:

@@ -60,7 +60,7 @@ def stray_parameters(model: nn.Module, results: Iterable[Tensor]) -> dict[str, T
     nodes: list[Any] = [tensor.grad_fn for tensor in results]
     seen, listed, strays = set(nodes), set(model.parameters()), []
     for node in nodes:
-        if isinstance(leaf := getattr(node, "variable", None), nn.Parameter) and leaf not in listed:
+        if type(leaf := getattr(node, "variable", None)) is nn.Parameter and leaf not in listed:
             strays.append(leaf)
         inputs = dict.fromkeys(other for other, _ in node.next_functions if other is not None and other not in seen)
         seen.update(inputs)

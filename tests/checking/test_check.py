@@ -143,6 +143,11 @@ def test_a_loss_that_is_wrong_in_training_alone(tmp_path):
     assert (finding.code, finding.is_proof) == ("loss-misreported", True)
 
 
+def test_a_tenth_of_the_rows_twice(tmp_path):
+    rows = torch.utils.data.Subset(sz.training.TorchDataset(SOURCE), [*range(2000), *range(200)])
+    assert codes(tiny.trainer(tmp_path, tiny.model(), train_dataset=rows), SOURCE) == ["data-repeated"]
+
+
 def test_a_leak_in_padded_batches_alone():
     (finding,) = check(tiny.see_the_future(tiny.model(), only_when_padded=True), SOURCE).findings
     assert finding.evidence.startswith("In padded rows")

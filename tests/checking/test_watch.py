@@ -112,6 +112,12 @@ def test_the_optimizer_of_another_model_ends_no_step():
     assert "loss-misreported" in stepped(model, accumulate).passed
 
 
+def test_weights_that_change_in_the_forward_pass_end_no_step():
+    model = loops.Decoder()
+    model.places = torch.nn.Embedding(128, 32, max_norm=1.0)
+    assert codes(loops.report(model=lambda: model, batches=4)) == []
+
+
 def test_steps_without_a_backward_pass():
     model = loops.Decoder()
     assert codes(stepped(model, model)) == ["weights-not-trained"]

@@ -99,7 +99,7 @@ def _unless_still_at_zero(case: Case) -> None:
     fault="Decoding with a cache differs from the full pass.",
     cure="Count a new token's position from the length of the cache, store keys after RoPE, and let a single query "
     "attend to every cached key: is_causal=True hides all but the first.",
-    unless=("eval-not-repeatable", "sees-future", "rows-leak"),
+    unless=("eval-not-repeatable", "sees-future", "rows-leak", "ignores-context", "ignores-order"),
 )
 def cache_differs(case: Case) -> Outcome:
     """In a model that takes `past_key_values` or `cache`, a few tokens are decoded one by one after a prompt. It

@@ -17,6 +17,7 @@ from synthetic_zipf.sources.boundaries import Mask
 
 _CHANCE_NATS = 14
 """Chance is ruled out below exp(-14), about one in a million."""
+_ONE_PASS_MARGIN = 20
 
 
 @dataclass(frozen=True)
@@ -94,13 +95,15 @@ def _poisson_tail(mean: float, least: int) -> float:
     honest="Later epochs. Sampling with replacement. Short rows that agree by chance. Steps that a resume undid.",
 )
 def data_repeated(case: Case) -> Outcome:
-    """Repeats are counted among the first 262,144 documents, against what sampling with replacement would give."""
+    """Repeats are counted among the first 262,144 documents, against what sampling with replacement would give.
+    Where `check(trainer)` sees that the sampler replaces nothing, a twentieth of that is allowed."""
     sightings = _sightings(case)
     draws = _Draws.of(sightings)
     if not len(draws.steps):
         raise Skip("the documents are so short that they agree by chance")
     epoch = case.record.epoch_rows or case.source.num_samples
-    if not draws.outrun(0.9 * epoch * len(draws.steps) / sum(one.documents for one in sightings)):
+    pool = epoch * (_ONE_PASS_MARGIN if case.record.is_one_pass else 0.9)
+    if not draws.outrun(pool * len(draws.steps) / sum(one.documents for one in sightings)):
         if case.record.unseen_processes:
             raise Skip("only watch sees the rows of other processes")
         return None

@@ -77,6 +77,8 @@ def _idle(case: Case) -> list[str]:
             for name, norm in zip(step.names, backward.after, strict=True):
                 if name in largest and not norm <= largest[name]:
                     largest[name] = norm
+    if max(largest.values(), default=-1) < 0 and not record.held:
+        raise Skip("the gradients are kept out of sight")
     zero_counts = record.steps[-1].number >= _WAKING_STEPS or case.has_run_long
     idle = [n for n, norm in largest.items() if (norm < 0 and n not in record.changed) or (norm == 0 and zero_counts)]
     experts = _experts(case, set(largest) - set(idle)) if idle else ()

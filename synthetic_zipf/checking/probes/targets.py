@@ -23,7 +23,7 @@ def _or_sign(code: str, proof: Callable[[Case], Outcome], sign: Callable[[Case],
     try:
         return proof(case)
     except Skip:
-        if not case.is_trained:
+        if case.cross_entropies or not case.is_trained:
             raise
     evidence = sign(case)
     return Finding(code, evidence, is_proof=False) if evidence else None
