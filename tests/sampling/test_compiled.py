@@ -65,7 +65,8 @@ def test_it_works_where_nothing_can_be_written(tmp_path):
 def test_ctrl_c_reaches_a_long_call():
     """Scoring this row would take many minutes."""
     program = """
-import numpy as np, synthetic_zipf as sz
+import signal, numpy as np, synthetic_zipf as sz
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell has its background jobs ignore it.
 source = sz.Recall(max_lag=65_536)
 source.log_prob([1, 1])
 print(flush=True)
@@ -77,6 +78,6 @@ source.log_prob(np.ones(2**24, np.int32))
             with pytest.raises(subprocess.TimeoutExpired):
                 process.wait(0.5)
             process.send_signal(signal.SIGINT)
-            assert b"in _score_rows" in process.communicate(timeout=100)[1]
+            assert b"in _score_rows" in process.communicate(timeout=30)[1]
         finally:
             process.kill()
