@@ -49,4 +49,6 @@ def main(folder):
 
 
 if __name__ == "__main__":
+    # The oldest Trainer that we support resumes onto "cpu:0", which torch.load does not know.
+    torch.serialization.register_package(5, lambda _: None, lambda data, place: data if place == "cpu:0" else None)
     main(Path(sys.argv[1]))
