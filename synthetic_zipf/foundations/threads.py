@@ -4,8 +4,12 @@ import multiprocessing
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Generator, Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 _MAX_THREADS = 8
 
@@ -45,6 +49,20 @@ def run_each(work: Callable[[int], None], items: Sequence[int], threads: int) ->
         drain(shares[0])
     for other in others:
         other.result()
+
+
+def map_ahead(work: Callable[[T], R], items: Iterable[T], threads: int) -> Generator[R, None, None]:
+    """`map`, with that many threads working on the next items while the caller uses a result. There may be none."""
+    if not threads:
+        yield from map(work, items)
+        return
+    ahead: deque[Future[R]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for item in items:
+            ahead.append(pool.submit(work, item))
+            if len(ahead) > threads:
+                yield ahead.popleft().result()
+        yield from (future.result() for future in ahead)
 
 
 def _next(take: Callable[[], int]) -> int | None:

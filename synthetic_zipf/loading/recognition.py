@@ -46,7 +46,7 @@ def _fits(sample: list[Record], names: Container[str], source: Source, held: int
     # A row that was cut or padded to another length is no longer one of the source's, but it may follow its law.
     is_whole = np.array([len(r["input_ids"]) == source.row_tokens if "input_ids" in r else True for r in sample])
     if isinstance(source, LanguageSource) and source.floor_depends_on_lengths and "input_ids" in rows:
-        shortest = source.seq_len if source.packed else source.min_seq_len or source.seq_len
+        shortest = source.seq_len if source.packed else source.shortest_len
         if (rows["input_ids"][:, shortest - 1] == IGNORE_INDEX).any():
             return False
         is_whole[:] = True

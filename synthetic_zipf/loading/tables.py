@@ -1,14 +1,13 @@
 """A source's rows as Arrow tables, and its splits as shards."""
 
-from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 
+from synthetic_zipf.foundations.threads import map_ahead
 from synthetic_zipf.sources.base import Source
 
 if TYPE_CHECKING:
@@ -42,16 +41,7 @@ def tables(source: Source, split: str, rows: range, schema: pa.Schema, threads: 
     """
     step = table_rows(source)
     parts = (rows[start : start + step] for start in range(0, len(rows), step))
-    if not threads:
-        yield from (_table(source, split, part, schema) for part in parts)
-        return
-    with ThreadPoolExecutor(threads) as pool:
-        ahead: deque[Future[pa.Table]] = deque()
-        for part in parts:
-            ahead.append(pool.submit(_table, source, split, part, schema))
-            if len(ahead) > threads:
-                yield ahead.popleft().result()
-        yield from (future.result() for future in ahead)
+    return map_ahead(lambda part: _table(source, split, part, schema), parts, threads)
 
 
 def _table(source: Source, split: str, rows: range, schema: pa.Schema) -> pa.Table:

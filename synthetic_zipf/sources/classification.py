@@ -83,7 +83,7 @@ class Classification(TokenSource):
         }
 
     def metrics(self) -> dict[str, float]:
-        marker_share = (self.decoys + 1) / ((self._lengths.shortest + self.seq_len) / 2)
+        marker_share = (self.decoys + 1) / ((self.shortest_len + self.seq_len) / 2)
         shares = _background(self._frequencies, self.num_classes).probabilities * (1 - marker_share)
         shares[np.array(_marker_ranks(self.num_classes))] = marker_share / self.num_classes
         return {"unigram_entropy_bits": entropy_bits(shares), **label_metrics(self.label_noise, self.num_classes)}
@@ -102,7 +102,7 @@ class Classification(TokenSource):
 
     @property
     def _lengths(self) -> Lengths:
-        return Lengths(self.min_seq_len or self.seq_len, self.seq_len)
+        return Lengths(self.shortest_len, self.seq_len)
 
     def _sampler(self) -> Sampler:
         background = _background(self._frequencies, self.num_classes)

@@ -121,7 +121,7 @@ class LanguageSource(TokenSource):
 
     @property
     def _lengths(self) -> Lengths:
-        return Lengths(self.min_seq_len or self.seq_len, self.seq_len, self.packed)
+        return Lengths(self.shortest_len, self.seq_len, self.packed)
 
     @property
     def _endings(self) -> Endings:

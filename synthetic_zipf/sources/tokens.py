@@ -125,6 +125,11 @@ class TokenSource(Source):
         return self.seq_len
 
     @property
+    def shortest_len(self) -> int:
+        """The least length that a document is drawn with."""
+        return self.min_seq_len or self.seq_len
+
+    @property
     def vocabulary(self) -> Vocabulary:
         if self.text:
             return self._spelling().vocabulary
@@ -138,7 +143,7 @@ class TokenSource(Source):
     @property
     def _telltale_pad(self) -> int | None:
         """The pad id, if rows are padded and it is no usable id, so that padding shows without a mask."""
-        is_padded = (self.min_seq_len or self.seq_len) < self.seq_len or self.pad_token_id == self._eos
+        is_padded = self.shortest_len < self.seq_len or self.pad_token_id == self._eos
         return self.pad_token_id if is_padded and self.vocabulary.ranks_of(np.array(self.pad_token_id)) < 0 else None
 
     @property

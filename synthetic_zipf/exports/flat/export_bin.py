@@ -2,9 +2,7 @@
 
 import hashlib
 import os
-from collections import deque
 from collections.abc import Callable, Generator
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,7 +18,7 @@ from synthetic_zipf.exports.manifest import Manifest
 from synthetic_zipf.exports.ownership import check_no_data, files_seen_by_datasets
 from synthetic_zipf.exports.workspace import Workspace
 from synthetic_zipf.foundations.atomic_files import replacing
-from synthetic_zipf.foundations.threads import thread_count
+from synthetic_zipf.foundations.threads import map_ahead, thread_count
 from synthetic_zipf.loading.description import describe
 from synthetic_zipf.sources import as_source
 from synthetic_zipf.sources.base import Source
@@ -117,14 +115,9 @@ def _write_split(
 
 def _blocks(source: LanguageSource, split: str, dtype: Width) -> Generator[_Documents, None, None]:
     """The split in order, drawn on threads a few blocks ahead of the writer."""
-    rows, step, threads = range(source.split_size(split)), max(1, _BLOCK_TOKENS // source.seq_len), thread_count()
-    ahead: deque[Future[_Documents]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
-        for start in rows[::step]:
-            ahead.append(pool.submit(_draw, source, split, rows[start : start + step], dtype))
-            if len(ahead) > threads:
-                yield ahead.popleft().result()
-        yield from (future.result() for future in ahead)
+    rows, step = range(source.split_size(split)), max(1, _BLOCK_TOKENS // source.seq_len)
+    parts = (rows[start : start + step] for start in rows[::step])
+    return map_ahead(lambda part: _draw(source, split, part, dtype), parts, thread_count())
 
 
 def _draw(source: LanguageSource, split: str, rows: range, dtype: Width) -> _Documents:
