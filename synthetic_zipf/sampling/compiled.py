@@ -1,24 +1,22 @@
 """`kernel`: functions that Numba compiles on first use, and keeps on disk."""
 
 import hashlib
-import os
 from collections.abc import Callable
-from contextlib import suppress
-from functools import cache, cached_property
-from pathlib import Path
+from functools import cached_property
+from types import CodeType, ModuleType
 from typing import Any, Generic, ParamSpec, TypeVar
+
+import numpy as np
 
 P = ParamSpec("P")
 R = TypeVar("R")
-
-_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 class kernel(Generic[P, R]):
     """Decorates a function that runs compiled, without the GIL. Declaring one does not import Numba.
 
-    A kernel checks no index, and cannot be interrupted: hand it checked input, a block at a time. It may call the
-    kernels of its own file and of this package, and read their constants.
+    A kernel checks no index, and cannot be interrupted: hand it checked input, a block at a time. It may call other
+    kernels, and read numbers, tuples and arrays from its module.
     """
 
     def __init__(self, function: Callable[P, R]) -> None:
@@ -29,26 +27,36 @@ class kernel(Generic[P, R]):
 
     @cached_property
     def _dispatcher(self) -> Any:
-        import numba
+        from synthetic_zipf.sampling.jit import cached_dispatcher
 
-        # Numba names a cache file after the function, and notices edits to that function's own file only.
-        checked = os.environ.get("NUMBA_BOUNDSCHECK", "")
-        self._function.__qualname__ = f"{self._function.__name__}_{_shared_code_digest()}{checked}"
-        dispatcher = numba.njit(self._function, **_OPTIONS)
-        with suppress(RuntimeError):  # No folder is writable, so each process compiles for itself.
-            dispatcher.enable_caching()
-        return dispatcher
+        return cached_dispatcher(self._function, self._digest)
 
     @cached_property
     def _numba_type_(self) -> Any:
-        """How Numba sees this object inside another kernel. It compiles sooner with no way in from Python."""
-        import numba
+        """How Numba sees this object inside another kernel."""
+        from synthetic_zipf.sampling.jit import inner_dispatcher
 
-        self._inner = numba.njit(self._function, no_cpython_wrapper=True, **_OPTIONS)
-        return numba.typeof(self._inner)
+        self._inner = inner_dispatcher(self._function)  # The type holds it only weakly.
+        return self._inner._numba_type_
+
+    @cached_property
+    def _digest(self) -> str:
+        """A digest of the code that this process has loaded, with the kernels and constants that it uses.
+
+        The source files cannot say that: an upgrade may have replaced them since they were imported.
+        """
+        return hashlib.sha256(_described(self._function.__code__, self._function.__globals__).encode()).hexdigest()
 
 
-@cache
-def _shared_code_digest() -> str:
-    files = sorted(Path(__file__).parent.glob("*.py"))
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:8]
+def _described(value: Any, module_globals: dict[str, Any]) -> str:
+    """Text that changes when `value` does, and is the same in every process."""
+    if isinstance(value, kernel):
+        return value._digest
+    if isinstance(value, CodeType):
+        used = tuple(module_globals.get(name) for name in value.co_names)
+        return _described((value.co_code, value.co_consts, value.co_names, used), module_globals)
+    if isinstance(value, tuple):
+        return repr([_described(item, module_globals) for item in value])
+    if isinstance(value, np.ndarray):
+        return repr((value.dtype, value.shape, hashlib.sha256(value.tobytes()).hexdigest()))
+    return value.__name__ if isinstance(value, ModuleType) else repr(value)

@@ -49,13 +49,14 @@ def test_processes_may_start_at_once_and_later_ones_compile_nothing(tmp_path):
     assert "data saved" not in log
 
 
-def test_it_works_where_nothing_can_be_written(tmp_path):
+def test_it_works_where_nothing_can_be_written_and_with_numba_switched_off(tmp_path):
     package = shutil.copytree(
         ROOT / "synthetic_zipf", tmp_path / "synthetic_zipf", ignore=shutil.ignore_patterns("__pycache__")
     )
     for folder in {file.parent for file in package.rglob("*.py")}:
         (folder / "__pycache__").touch()  # A file in the folder's place stops root too.
     nowhere = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(package / "__pycache__"))
+    nowhere["NUMBA_DISABLE_JIT"] = "1"
     assert (
         python("-c", f"{DRAW}; assert {str(package)!r} in sz.__file__", env=os.environ | nowhere, cwd=tmp_path) == DRAWN
     )
