@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from synthetic_zipf.dropin.seeds import Seed, chosen_seed, seed_of_sizes
 from synthetic_zipf.sampling.draws import Indices
 from synthetic_zipf.sources.classification import Classification
 from synthetic_zipf.sources.reader import Rows
@@ -19,9 +20,10 @@ if TYPE_CHECKING:
 class _TokenDataset(TorchDataset):
     """A whole column is drawn when it is first asked for, and kept. Items then come from it, with any edits."""
 
-    def __init__(self, source: TokenSource, split: str) -> None:
-        super().__init__(source.replace(num_eval_samples=source.num_samples), split)
+    def __init__(self, source: TokenSource, seed: Seed, split: str) -> None:
         self.num_samples, self.seq_len, self.vocab_size = source.num_samples, source.seq_len, source.vocab_size
+        seed = chosen_seed(seed, seed_of_sizes(self.num_samples, self.seq_len, self.vocab_size))
+        super().__init__(source.replace(seed=seed, num_eval_samples=self.num_samples), split)
 
     @cached_property
     def input_ids(self) -> "Tensor":
@@ -47,7 +49,7 @@ class _TokenDataset(TorchDataset):
 
 
 class SyntheticPerplexityDataset(_TokenDataset):
-    """`num_samples` rows of `Zipf`. For evaluation, pass `split="validation"`: it shares no stream with `train`."""
+    """`num_samples` rows of `Zipf`. Datasets of other sizes, or of another `split`, have unrelated rows by default."""
 
     def __init__(
         self,
@@ -55,12 +57,12 @@ class SyntheticPerplexityDataset(_TokenDataset):
         seq_len: int = 128,
         vocab_size: int = 32000,
         zipf_param: float = 1.15,
-        seed: int = 42,
+        seed: Seed = "auto",
         *,
         split: str = "train",
     ) -> None:
-        source = Zipf(num_samples=num_samples, seq_len=seq_len, vocab_size=vocab_size, zipf_param=zipf_param, seed=seed)
-        super().__init__(source, split)
+        source = Zipf(num_samples=num_samples, seq_len=seq_len, vocab_size=vocab_size, zipf_param=zipf_param)
+        super().__init__(source, seed, split)
 
 
 SyntheticLanguageModelingDataset = SyntheticPerplexityDataset
@@ -75,12 +77,12 @@ class SyntheticClassificationDataset(_TokenDataset):
         seq_len: int = 32,
         vocab_size: int = 1000,
         num_classes: int = 2,
-        seed: int = 42,
+        seed: Seed = "auto",
         *,
         split: str = "train",
     ) -> None:
         source = Classification(
-            num_samples=num_samples, seq_len=seq_len, vocab_size=vocab_size, num_classes=num_classes, seed=seed
+            num_samples=num_samples, seq_len=seq_len, vocab_size=vocab_size, num_classes=num_classes
         )
-        super().__init__(source, split)
+        super().__init__(source, seed, split)
         self.num_classes = source.num_classes

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from synthetic_zipf.dropin.seeds import Seed, chosen_seed, seed_of_sizes
 from synthetic_zipf.foundations.atomic_files import replacing
 from synthetic_zipf.parameters.numbers import check_whole
 from synthetic_zipf.sources.base import MAX_SPLIT_TOKENS
@@ -19,35 +20,52 @@ _COLUMNS = ["text", "label"]
 
 
 def generate_synthetic_data(
-    output_path: str | os.PathLike[str], num_samples: int = 10000, domain: Any = "movies", seed: int = 42
+    output_path: str | os.PathLike[str],
+    num_samples: int = 10000,
+    domain: Any = "movies",
+    seed: Seed = "auto",
+    *,
+    split: str = "train",
 ) -> pd.DataFrame:
     """`num_samples` reviews with the columns `text` and `label`, also written to `output_path` as CSV.
 
-    `domain` is a name, or anything else that `DomainText` takes as `domains`.
+    `domain` is a name, or anything else that `DomainText` takes as `domains`. Files of other sizes are by default
+    drawn independently, so they share a review only by chance. Files of another `split` never do.
     """
-    source = DomainText(num_samples=num_samples, domains=_looked_up(domain), seed=seed)
-    reviews = pd.DataFrame(source.rows("train", range(source.num_samples)))[_COLUMNS]
+    source = DomainText(num_samples=num_samples, domains=_looked_up(domain))
+    source = source.replace(seed=chosen_seed(seed, seed_of_sizes(source.num_samples, len(source.domains))))
+    reviews = _reviews(source, split, source.num_samples)[_COLUMNS]
     _write_csv(reviews, Path(output_path))
     return reviews
 
 
 def run_universal_generation(
-    output_dir: str | os.PathLike[str], total_samples_per_domain: int = 5000, domains: Any = None, seed: int = 42
+    output_dir: str | os.PathLike[str],
+    total_samples_per_domain: int = 5000,
+    domains: Any = None,
+    seed: Seed = "auto",
+    *,
+    split: str = "train",
 ) -> pd.DataFrame:
     """The shuffled union of that many reviews from each domain.
 
     Writes it to `combined_master_dataset.csv` in `output_dir`, and each domain's reviews to `data_<domain>.csv`.
     """
     per_domain = check_whole("total_samples_per_domain", total_samples_per_domain, 1, MAX_SPLIT_TOKENS)
-    source = DomainText(domains=DEFAULT_DOMAINS if domains is None else _looked_up(domains), seed=seed)
+    source = DomainText(domains=DEFAULT_DOMAINS if domains is None else _looked_up(domains))
+    source = source.replace(seed=chosen_seed(seed, seed_of_sizes(per_domain, len(source.domains))))
     # Each block of rows is a shuffle of two reviews per domain, one of each label; an odd count drops one of the last.
-    source = source.replace(num_samples=(per_domain + per_domain % 2) * len(source.domains))
-    reviews = pd.DataFrame(source.rows("train", range(source.num_samples))).groupby("domain").head(per_domain)
+    count = (per_domain + per_domain % 2) * len(source.domains)
+    reviews = _reviews(source, split, count).groupby("domain").head(per_domain)
     for name, rows in reviews.groupby("domain"):
         _write_csv(rows[_COLUMNS], Path(output_dir, f"data_{name}.csv"))
     union = reviews[_COLUMNS].reset_index(drop=True)
     _write_csv(union, Path(output_dir, "combined_master_dataset.csv"))
     return union
+
+
+def _reviews(source: DomainText, split: str, count: int) -> pd.DataFrame:
+    return pd.DataFrame(source.replace(num_samples=count, num_eval_samples=count).rows(split, range(count)))
 
 
 def _looked_up(domains: Any) -> Any:

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
+from synthetic_zipf.dropin.seeds import Seed, chosen_seed, seed_of_sizes
 from synthetic_zipf.entropy.measure import unigram_entropy_bits
 from synthetic_zipf.foundations.refusals import needs_extra
-from synthetic_zipf.parameters.numbers import check_whole
-from synthetic_zipf.sampling.draws import MAX_SEED, Streams
-from synthetic_zipf.sources.base import Source
+from synthetic_zipf.sampling.draws import Streams
 from synthetic_zipf.sources.markov import Markov
+from synthetic_zipf.sources.tokens import TokenSource
 from synthetic_zipf.sources.zipf import Zipf
 
 if TYPE_CHECKING:
@@ -23,12 +23,15 @@ def generate_zipfian_tokens(
     seq_len: int,
     vocab_size: int = 32000,
     zipf_param: float = 1.15,
-    seed: int = 42,
+    seed: Seed = "auto",
     min_token_id: int = 1,
 ) -> "torch.Tensor":
     """The `train` tokens of `Zipf`, as an int64 tensor of shape (num_samples, seq_len).
 
-    >>> sz.generate_zipfian_tokens(4, 64, seed=7).shape
+    The same call gives the same rows, and by default a call with other sizes gives unrelated ones. With `seed=None`,
+    each call takes a new seed from torch's generator, as `torch.randint` would.
+
+    >>> sz.generate_zipfian_tokens(4, 64, seed=None).shape
     torch.Size([4, 64])
     """
     return _draw(seed, Zipf, num_samples, seq_len, vocab_size, zipf_param, min_token_id)
@@ -40,7 +43,7 @@ def generate_zipfian_markov_tokens(
     vocab_size: int = 32000,
     zipf_param: float = 1.15,
     transition_temp: float = 0.8,
-    seed: int = 42,
+    seed: Seed = "auto",
     min_token_id: int = 1,
 ) -> "torch.Tensor":
     """The `train` tokens of `Markov`, as an int64 tensor of shape (num_samples, seq_len)."""
@@ -52,7 +55,7 @@ def compute_empirical_entropy(tokens: Any, vocab_size: int = 32000) -> float:
     return unigram_entropy_bits(tokens)
 
 
-def _draw(seed: int, *key: Any) -> "torch.Tensor":
+def _draw(seed: Seed, *key: Any) -> "torch.Tensor":
     try:
         drawer = _drawer(*key)
     except TypeError:  # A value that cannot be hashed is no number, and the source will say which.
@@ -61,15 +64,17 @@ def _draw(seed: int, *key: Any) -> "torch.Tensor":
 
 
 @lru_cache(maxsize=8, typed=True)
-def _drawer(config: type[Source], *values: Any) -> Callable[[int], "torch.Tensor"]:
+def _drawer(config: type[TokenSource], *values: Any) -> Callable[[Seed], "torch.Tensor"]:
     """All of a call that does not depend on the seed, which a training loop changes at each step."""
     with needs_extra("torch"):
         from torch import from_numpy
 
     source = config(**dict(zip(_PARAMETERS, values, strict=False)))
     reader, rows = source.reader({"input_ids": "int64"}), range(source.num_samples)
+    automatic = seed_of_sizes(source.num_samples, source.seq_len, source.vocab_size)
 
-    def draw(seed: int) -> "torch.Tensor":
-        return from_numpy(reader.read(Streams(check_whole("seed", seed, 0, MAX_SEED), "train"), rows)["input_ids"])
+    def draw(seed: Seed) -> "torch.Tensor":
+        streams = Streams(chosen_seed(seed, automatic), "train")
+        return from_numpy(reader.read(streams, rows)["input_ids"])
 
     return draw

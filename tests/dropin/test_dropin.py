@@ -24,16 +24,16 @@ CARS = {
 @pytest.mark.parametrize(
     ("name", "signature"),
     [
-        ("generate_zipfian_tokens", "num_samples seq_len vocab_size=32000 zipf_param=1.15 seed=42 min_token_id=1"),
+        ("generate_zipfian_tokens", "num_samples seq_len vocab_size=32000 zipf_param=1.15 seed=auto min_token_id=1"),
         (
             "generate_zipfian_markov_tokens",
-            "num_samples seq_len vocab_size=32000 zipf_param=1.15 transition_temp=0.8 seed=42 min_token_id=1",
+            "num_samples seq_len vocab_size=32000 zipf_param=1.15 transition_temp=0.8 seed=auto min_token_id=1",
         ),
         ("compute_empirical_entropy", "tokens vocab_size=32000"),
-        ("SyntheticLanguageModelingDataset", "num_samples=128 seq_len=128 vocab_size=32000 zipf_param=1.15 seed=42"),
-        ("SyntheticClassificationDataset", "num_samples=64 seq_len=32 vocab_size=1000 num_classes=2 seed=42"),
-        ("generate_synthetic_data", "output_path num_samples=10000 domain=movies seed=42"),
-        ("run_universal_generation", "output_dir total_samples_per_domain=5000 domains=None seed=42"),
+        ("SyntheticLanguageModelingDataset", "num_samples=128 seq_len=128 vocab_size=32000 zipf_param=1.15 seed=auto"),
+        ("SyntheticClassificationDataset", "num_samples=64 seq_len=32 vocab_size=1000 num_classes=2 seed=auto"),
+        ("generate_synthetic_data", "output_path num_samples=10000 domain=movies seed=auto"),
+        ("run_universal_generation", "output_dir total_samples_per_domain=5000 domains=None seed=auto"),
     ],
 )
 def test_positional_orders_and_defaults(name, signature):
@@ -136,7 +136,7 @@ def test_edits_to_a_whole_column_reach_every_way_of_reading():
             assert batch["attention_mask"].sum() == 12
 
 
-@pytest.mark.parametrize("seed", [-1, 2**64, 1.5, True, None, "1"])
+@pytest.mark.parametrize("seed", [-1, 2**64, 1.5, True, "1", [1]])
 def test_each_call_checks_its_seed(seed):
     sz.generate_zipfian_tokens(2, 2, seed=1)
     with pytest.raises(ValueError, match="seed="):
@@ -152,7 +152,7 @@ def test_entropy_takes_any_layout():
 
 
 def test_one_domain_gives_exact_counts_and_forgives_case(tmp_path):
-    reviews = sz.generate_synthetic_data(tmp_path / "new" / "a.csv", 11, "Tech")
+    reviews = sz.generate_synthetic_data(tmp_path / "new" / "a.csv", 11, "Tech", seed=42)
     assert list(reviews) == ["text", "label"]
     assert list(reviews["text"]) == [row["text"] for row in records(sz.DomainText(domains="tech", num_samples=11))]
     pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "new" / "a.csv"), reviews)
