@@ -29,6 +29,7 @@ _MIN_SHARDS = 64
 _MAX_SHARDS = 1 << 16
 
 _MAX_THREADS = 8  # More would only wait for the one that writes.
+_SAMPLE_ROWS = 256  # From which the size on disk is estimated.
 
 # Release 0.1.0 cached under the bare fingerprint, and a killed load could leave wrong rows there.
 _CACHE_VERSION = "2"
@@ -37,8 +38,8 @@ _CACHE_VERSION = "2"
 class SyntheticZipf(datasets.ArrowBasedBuilder, datasets.GeneratorBasedBuilder):  # type: ignore[misc]
     """The `datasets` builder of every config. Takes a config's name and its parameters, or a source.
 
-    Only the `columns` that are named are drawn. `download_and_prepare` draws on `num_proc` threads, and starts no
-    process.
+    Only the `columns` and `splits` that are named are drawn. Rows have no padding with `padded=False`, or where none of
+    the columns would mark it. `download_and_prepare` draws on `num_proc` threads, and starts no process.
 
     >>> builder = sz.SyntheticZipf("markov", cache_dir="cache", num_samples=100)
     >>> builder.download_and_prepare()
@@ -60,6 +61,8 @@ class SyntheticZipf(datasets.ArrowBasedBuilder, datasets.GeneratorBasedBuilder):
         *,
         name: str | None = None,
         columns: str | Sequence[str] | None = None,
+        padded: bool = True,
+        splits: str | Sequence[str] | None = None,
         token: bool | str | None = None,
         **params: Any,
     ) -> None:
@@ -67,19 +70,31 @@ class SyntheticZipf(datasets.ArrowBasedBuilder, datasets.GeneratorBasedBuilder):
             raise ValueError(f"name={name!r} is another way to say config_name: give only one.")
         chosen = config_name if name is None else name
         self.source = fetched_source(self.DEFAULT_CONFIG_NAME if chosen is None else chosen, params, token)
-        self._columns = _checked_columns(self.source, columns)
-        is_every_column = self._columns == list(self.source.columns())
+        self._columns = _chosen("column", columns, list(self.source.columns()))
+        self._cuts_padding = _cuts_padding(self.source, self._columns, padded)
+        splits = _chosen("split", splits, list(self.source.split_sizes))
+        self._split_sizes = {split: rows for split, rows in self.source.split_sizes.items() if split in splits}
         # No parameter goes to `datasets`, which would neither check it nor key the cache on the defaults.
         super().__init__(
             cache_dir=cache_dir,
             dataset_name="synthetic_zipf",
             config_name=self.source.config_name,
-            hash="-".join([self.source.fingerprint(), _CACHE_VERSION, *([] if is_every_column else self._columns)]),
+            hash=self._cache_key(),
             writer_batch_size=table_rows(self.source),
         )
 
+    def _cache_key(self) -> str:
+        parts = [self.source.fingerprint(), _CACHE_VERSION]
+        if self._columns != list(self.source.columns()):
+            parts += self._columns
+        if self._cuts_padding:
+            parts.append("unpadded")
+        if self._split_sizes != self.source.split_sizes:
+            parts += self._split_sizes
+        return "-".join(parts)
+
     def _info(self) -> datasets.DatasetInfo:
-        sizes = self.source.split_sizes
+        sizes = self._split_sizes
         return datasets.DatasetInfo(
             description=json.dumps(describe(self.source)),
             features=features(self.source, self._columns),
@@ -96,8 +111,9 @@ class SyntheticZipf(datasets.ArrowBasedBuilder, datasets.GeneratorBasedBuilder):
 
     def _download_and_prepare(self, *args: Any, **kwargs: Any) -> None:
         if self._output_dir.endswith(".incomplete"):  # As every local one does while `datasets` builds.
-            sample = next(tables(self.source, "train", range(self.source.num_samples)[:256], self._schema))
-            cache.make_room(self._output_dir, sample.nbytes * sum(self.source.split_sizes.values()) // len(sample))
+            split, rows = next(iter(self._split_sizes.items()))
+            _, sample = next(self._generate_tables(split, [range(rows)[:_SAMPLE_ROWS]]))
+            cache.make_room(self._output_dir, sample.nbytes * sum(self._split_sizes.values()) // len(sample))
         super()._download_and_prepare(*args, **kwargs)
 
     def _prepare_split(
@@ -115,7 +131,7 @@ class SyntheticZipf(datasets.ArrowBasedBuilder, datasets.GeneratorBasedBuilder):
 
     def _split_generators(self, dl_manager: Any) -> list[datasets.SplitGenerator]:
         generators = []
-        for split, rows in self.source.split_sizes.items():
+        for split, rows in self._split_sizes.items():
             count = min(max(_MIN_SHARDS, shards_needed(rows * self.source.row_tokens, _SHARD_TOKENS)), _MAX_SHARDS)
             generators.append(datasets.SplitGenerator(split, {"split": split, "shards": equal_shards(rows, count)}))
         return generators
@@ -125,7 +141,8 @@ class SyntheticZipf(datasets.ArrowBasedBuilder, datasets.GeneratorBasedBuilder):
 
     def _generate_tables(self, split: str, shards: list[range], threads: int = 0) -> Iterator[tuple[Key, pa.Table]]:
         for shard_number, shard in enumerate(shards):
-            for table_number, table in enumerate(tables(self.source, split, shard, self._schema, threads)):
+            drawn = tables(self.source, split, shard, self._schema, threads, self._cuts_padding)
+            for table_number, table in enumerate(drawn):
                 yield Key(shard_number, table_number), table
 
     def _generate_examples(self, split: str, shards: list[range]) -> Iterator[tuple[Key, dict[str, Any]]]:
@@ -135,12 +152,22 @@ class SyntheticZipf(datasets.ArrowBasedBuilder, datasets.GeneratorBasedBuilder):
                 yield Key(shard_number, row_number), record
 
 
-def _checked_columns(source: Source, columns: Any) -> list[str]:
-    known = list(source.columns())
-    names = known if columns is None else [columns] if isinstance(columns, str) else columns
+def _chosen(what: str, given: Any, known: list[str]) -> list[str]:
+    """The names in `given`, each once. It is one name, a list, or None for all that are `known`."""
+    names = known if given is None else [given] if isinstance(given, str) else given
     if not isinstance(names, Sequence) or not names:
-        raise not_allowed("columns", columns, f"a list of names from {', '.join(known)}")
+        raise not_allowed(f"{what}s", given, f"a list of names from {', '.join(known)}")
     for name in names:
         if name not in known:
-            raise unknown("column", name, known)
+            raise unknown(what, name, known)
     return list(dict.fromkeys(names))
+
+
+def _cuts_padding(source: Source, names: list[str], padded: Any) -> bool:
+    """Padding that no column marks is cut too, since a trainer would take it for tokens."""
+    if not isinstance(padded, bool):
+        raise not_allowed("padded", padded, "True or False")
+    columns = [source.columns()[name] for name in names]
+    holds_padding = source.has_padding and any(column.per_token for column in columns)
+    is_marked = any(column.marks_padding for column in columns)
+    return holds_padding and not (padded and is_marked)

@@ -1,4 +1,4 @@
-"""Clears what a killed load left in the `datasets` cache, which `datasets` itself would build on or serve."""
+"""What the `datasets` cache holds. `datasets` itself would build on, or serve, what a killed load left there."""
 
 import shutil
 from pathlib import Path
@@ -19,6 +19,12 @@ def make_room(folder: str, needed_bytes: int) -> None:
             f"Not enough disk space: this dataset needs {size_str(needed_bytes)}, and {Path(folder).parent} has "
             f"{size_str(free)}. Use streaming=True, fewer rows or another cache_dir."
         )
+
+
+def is_cached(folder: str) -> bool:
+    """Whether a whole dataset stands in `folder`."""
+    forget_if_damaged(folder)
+    return Path(folder, datasets.config.DATASET_INFO_FILENAME).exists()
 
 
 def forget_if_damaged(folder: str) -> None:

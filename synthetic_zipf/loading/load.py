@@ -10,6 +10,7 @@ from datasets.utils.info_utils import is_small_dataset
 
 from synthetic_zipf.foundations.refusals import unknown
 from synthetic_zipf.loading.builder import SyntheticZipf
+from synthetic_zipf.loading.cache import is_cached
 from synthetic_zipf.loading.words import fetched_source
 from synthetic_zipf.parameters.numbers import check_whole
 from synthetic_zipf.sources import SOURCES
@@ -23,6 +24,7 @@ def load_dataset(
     split: Any = None,
     streaming: bool = False,
     columns: str | Sequence[str] | None = None,
+    padded: bool = True,
     num_proc: int | None = None,
     cache_dir: str | os.PathLike[str] | None = None,
     keep_in_memory: bool | None = None,
@@ -33,24 +35,30 @@ def load_dataset(
 ) -> Any:
     """What `datasets.load_dataset` would return: a `Dataset`, a `DatasetDict`, or their iterable forms.
 
-    Takes a config's name with its parameters, or a source. Only the `columns` that are named are drawn. `num_proc`
-    counts threads. `token` serves only to download a `tokenizer`, and is stored nowhere. `trust_remote_code` changes
-    nothing, since no code is ever downloaded.
+    Takes a config's name with its parameters, or a source. Only the splits and `columns` that are named are drawn.
+    `padded=False` gives each row at its own length, and so does a choice of columns in which none would mark the
+    padding. `num_proc` counts threads. `token` serves only to download a `tokenizer`, and is stored nowhere.
+    `trust_remote_code` changes nothing, since no code is ever downloaded.
 
     >>> sz.load_dataset("markov", split="train", seq_len=16, num_samples=100).shape
     (100, 3)
     """
     source = _source(name_or_source, name, token, params)
     num_proc = None if num_proc is None else check_whole("num_proc", num_proc, 1, 1024)
-    _check_split(source, split, streaming)
+    splits = _splits_asked_for(source, split, streaming)
     _check_download_mode(download_mode)
     if streaming and num_proc is not None:
         raise ValueError(f"num_proc={num_proc} does not apply to a stream: use a DataLoader's num_workers.")
 
-    builder = SyntheticZipf(source, cache_dir, columns=columns)
+    whole = SyntheticZipf(source, cache_dir, columns=columns, padded=padded)
     if streaming:
-        return builder.as_streaming_dataset(split=split)
+        return whole.as_streaming_dataset(split=split)
+    builder = SyntheticZipf(source, cache_dir, columns=columns, padded=padded, splits=splits) if splits else whole
+    if not is_cached(builder.cache_dir) and is_cached(whole.cache_dir):
+        builder = whole
     builder.download_and_prepare(download_mode=download_mode, num_proc=num_proc)
+    # As from `datasets`, the info of one split lists them all.
+    builder.info.splits = datasets.SplitDict({**whole.info.splits, **builder.info.splits})
     in_memory = is_small_dataset(builder.info.dataset_size) if keep_in_memory is None else keep_in_memory
     return builder.as_dataset(split=split, in_memory=in_memory)
 
@@ -60,17 +68,18 @@ def load_dataset_builder(
     name: None = None,
     *,
     columns: str | Sequence[str] | None = None,
+    padded: bool = True,
     cache_dir: str | os.PathLike[str] | None = None,
     token: bool | str | None = None,
     trust_remote_code: bool | None = False,
     **params: Any,
 ) -> SyntheticZipf:
-    """The builder that `load_dataset` would use. Its `info` has the features and the splits before any row is drawn.
+    """The builder behind `load_dataset`. Its `info` has the features and the splits before any row is drawn.
 
     >>> sz.load_dataset_builder("zipf", num_samples=10**9).info.splits["train"].num_examples
     1000000000
     """
-    return SyntheticZipf(_source(name_or_source, name, token, params), cache_dir, columns=columns)
+    return SyntheticZipf(_source(name_or_source, name, token, params), cache_dir, columns=columns, padded=padded)
 
 
 def get_dataset_config_names() -> list[str]:
@@ -94,18 +103,25 @@ def _check_download_mode(mode: Any) -> None:
         raise unknown("download_mode", mode, modes)
 
 
-def _check_split(source: Source, split: Any, streaming: bool) -> None:
-    """Refuses a wrong split now, where `datasets` would first generate every row."""
-    if split is None:
-        return
+def _splits_asked_for(source: Source, split: Any, streaming: bool) -> list[str] | None:
+    """The splits that `split` reads from, or None for all. `datasets` would draw every row before it refused one."""
     specs = split.values() if isinstance(split, dict) else split if isinstance(split, list | tuple) else [split]
-    for spec in specs:
-        if not isinstance(spec, str | datasets.NamedSplit) or str(spec) == "all":
-            continue
-        for part in str(spec).split("+"):
-            if not (parsed := re.fullmatch(r"\s*(\w+)(\[.*)?\s*", part)):
-                raise unknown("split", part, source.split_sizes)
-            source.split_size(parsed[1])
-            if parsed[2] and streaming:
-                raise ValueError(f"split={spec!r} slices a stream: use split={parsed[1]!r} with .take() and .skip().")
-        datasets.ReadInstruction.from_spec(str(spec))
+    named = [_splits_in(spec, source, streaming) for spec in specs]
+    return [name for names in named for name in names] if all(named) else None
+
+
+def _splits_in(spec: Any, source: Source, streaming: bool) -> list[str]:
+    """The splits that a text such as "train[:10%]+test" names. Anything else is left to `datasets`, and names none."""
+    if not isinstance(spec, str | datasets.NamedSplit | datasets.ReadInstruction) or str(spec) == "all":
+        return []
+    names = []
+    for part in str(spec).split("+"):
+        if not (parsed := re.fullmatch(r"\s*(\w+)(\[.*)?\s*", part)):
+            raise unknown("split", part, source.split_sizes)
+        name, selection = parsed.groups()
+        source.split_size(name)
+        if selection and streaming:
+            raise ValueError(f"split={spec!r} slices a stream: use split={name!r} with .take() and .skip().")
+        names.append(name)
+    datasets.ReadInstruction.from_spec(str(spec))
+    return names

@@ -95,7 +95,10 @@ def _without_padding(record: Record, name: str, source: Source) -> NDArray[Any]:
         return values.compress(record["attention_mask"] != 0)
     if getattr(source, "packed", False):
         return values[: source.row_tokens] if (ids[source.row_tokens :] == _pad_token_id(source)).all() else values
-    return values[: before_padding(ids, _pad_token_id(source), getattr(source, "eos_token_id", None)).sum() or 1]
+    length = int(before_padding(ids, _pad_token_id(source), getattr(source, "eos_token_id", None)).sum())
+    if isinstance(source, TokenSource) and source.draws_pad_id:  # Then a row's last tokens can look like padding.
+        length = max(length, source.shortest_len)
+    return values[: length or 1]
 
 
 def _pad_token_id(source: Source) -> int:

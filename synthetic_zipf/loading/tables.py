@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from synthetic_zipf.foundations.threads import map_ahead
 from synthetic_zipf.sources.base import Source
+from synthetic_zipf.sources.boundaries import Mask
 
 if TYPE_CHECKING:
     from datasets import Features
@@ -34,25 +36,33 @@ def table_rows(source: Source) -> int:
     return min(_TABLE_ROWS, max(1, _TABLE_TOKENS // source.row_tokens))
 
 
-def tables(source: Source, split: str, rows: range, schema: pa.Schema, threads: int = 0) -> Iterator[pa.Table]:
+def tables(
+    source: Source, split: str, rows: range, schema: pa.Schema, threads: int = 0, cut_padding: bool = False
+) -> Iterator[pa.Table]:
     """`rows` in order, in the columns of `schema`, as tables of bounded size.
 
-    Any `threads` draw the next tables while the caller uses one.
+    Any `threads` draw the next tables while the caller uses one. `cut_padding` is for a source that has padding.
     """
     step = table_rows(source)
     parts = (rows[start : start + step] for start in range(0, len(rows), step))
-    return map_ahead(lambda part: _table(source, split, part, schema), parts, threads)
+    return map_ahead(lambda part: _table(source, split, part, schema, cut_padding), parts, threads)
 
 
-def _table(source: Source, split: str, rows: range, schema: pa.Schema) -> pa.Table:
+def _table(source: Source, split: str, rows: range, schema: pa.Schema, cut_padding: bool) -> pa.Table:
     columns = source.columns()
-    arrays = [
-        pa.ListArray.from_arrays(np.arange(len(array) + 1, dtype=np.int32) * array.shape[1], array.reshape(-1))
-        if array.ndim == 2
-        else pa.array(array)
-        for array in source.arrays(split, rows, {name: columns[name].dtype for name in schema.names}).values()
-    ]
+    names = [*schema.names, "attention_mask"] if cut_padding else schema.names
+    drawn = source.arrays(split, rows, {name: columns[name].dtype for name in names})
+    kept = drawn["attention_mask"] != 0 if cut_padding else None
+    arrays = [_lists(drawn[name], kept) if columns[name].per_token else pa.array(drawn[name]) for name in schema.names]
     return pa.Table.from_arrays(arrays, schema=schema)
+
+
+def _lists(rows: NDArray[Any], kept: Mask | None) -> pa.ListArray:
+    """Each row as a list: of its `kept` positions, or of all."""
+    if kept is None:
+        return pa.ListArray.from_arrays(np.arange(len(rows) + 1, dtype=np.int32) * rows.shape[1], rows.reshape(-1))
+    offsets = np.append(0, np.count_nonzero(kept, axis=1).cumsum())
+    return pa.ListArray.from_arrays(offsets.astype(np.int32), rows[kept])
 
 
 def equal_shards(rows: int, count: int) -> list[range]:

@@ -26,6 +26,8 @@ class Column:
     description: str
     per_token: bool = False
     class_names: tuple[str, ...] = ()
+    marks_padding: bool = False
+    """Whether a model or a loss can tell from this column which positions are padding."""
 
 
 class Source(Parameters):
@@ -70,6 +72,11 @@ class Source(Parameters):
     @abstractmethod
     def row_tokens(self) -> int:
         """The tokens in one row, padding included. Sizes blocks and shards."""
+
+    @property
+    def has_padding(self) -> bool:
+        """Whether some rows end in padding, which is then 0 in their `attention_mask`."""
+        return False
 
     @abstractmethod
     def columns(self) -> dict[str, Column]:

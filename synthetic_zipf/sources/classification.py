@@ -19,7 +19,7 @@ from synthetic_zipf.sources.labels import LabelNoise, check_noise, label_metrics
 from synthetic_zipf.sources.layout import SHAPE_COLUMNS, Layout
 from synthetic_zipf.sources.reader import Rows, Sampler
 from synthetic_zipf.sources.scoring import Batch
-from synthetic_zipf.sources.tokens import MAX_SEQ_LEN, TokenSource, VocabSize
+from synthetic_zipf.sources.tokens import ATTENTION_MASK, MAX_SEQ_LEN, TokenSource, VocabSize
 from synthetic_zipf.sources.vocabulary import Frequencies
 
 # Ranks 10, 15, 20, ... when counted from 1.
@@ -77,7 +77,7 @@ class Classification(TokenSource):
     def columns(self) -> dict[str, Column]:
         return {
             "input_ids": Column("int32", "Token ids. No marker is first or last.", per_token=True),
-            "attention_mask": Column("int8", "1 on tokens, 0 on padding.", per_token=True),
+            "attention_mask": ATTENTION_MASK,
             "labels": Column("int64", "The class.", class_names=_class_names(self.num_classes)),
             **self._optional_columns(),
         }

@@ -19,7 +19,7 @@ from synthetic_zipf.sources.law import Law
 from synthetic_zipf.sources.layout import SHAPE_COLUMNS, Layout
 from synthetic_zipf.sources.reader import Rows, Sampler
 from synthetic_zipf.sources.scoring import Batch, Scoring
-from synthetic_zipf.sources.tokens import TokenId, TokenSource
+from synthetic_zipf.sources.tokens import ATTENTION_MASK, TokenId, TokenSource
 from synthetic_zipf.sources.vocabulary import zipf_law
 
 
@@ -67,13 +67,15 @@ class LanguageSource(TokenSource):
         layout = (
             {"position_ids": Column("int32", "Each token's place in its document.", per_token=True)}
             if self.packed
-            else {"attention_mask": Column("int8", "1 on tokens, 0 on padding.", per_token=True)}
+            else {"attention_mask": ATTENTION_MASK}
         )
         ignored = "the first token of each later document" if self.packed else "padding"
         return {
             "input_ids": Column("int32", "Token ids.", per_token=True),
             **layout,
-            "labels": Column("int32", f"Equal to `input_ids`, not shifted; -100 on {ignored}.", per_token=True),
+            "labels": Column(
+                "int32", f"Equal to `input_ids`, not shifted; -100 on {ignored}.", per_token=True, marks_padding=True
+            ),
             **self._optional_columns(),
         }
 

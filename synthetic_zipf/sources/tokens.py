@@ -21,6 +21,8 @@ MAX_SEQ_LEN = 2**24
 VocabSize = Annotated[int, Field(ge=2, le=MAX_TOKEN_ID + 1, description="Every id is below this.")]
 TokenId = Annotated[int, Field(ge=0, le=MAX_TOKEN_ID)]
 
+ATTENTION_MASK = Column("int8", "1 on tokens, 0 on padding.", per_token=True, marks_padding=True)
+
 _POWER_LAW = ("zipf_param", "zipf_offset")
 _STEEPEST_FALL = 100  # Powers of ten from the first rank to the last. Products of two such weights still fit a float.
 
@@ -130,11 +132,20 @@ class TokenSource(Source):
         return self.min_seq_len or self.seq_len
 
     @property
+    def has_padding(self) -> bool:
+        return self.shortest_len < self.seq_len and "attention_mask" in self.columns()
+
+    @property
     def vocabulary(self) -> Vocabulary:
         if self.text:
             return self._spelling().vocabulary
         reserved = () if self._eos is None else (self._eos,)
         return id_range(self.vocab_size, self.min_token_id, (*self.excluded_token_ids, *reserved))
+
+    @property
+    def draws_pad_id(self) -> bool:
+        """Whether the id that pads is also a usable one."""
+        return bool(self.vocabulary.ranks_of(np.array(self.pad_token_id)) >= 0)
 
     @property
     def _eos(self) -> int | None:
@@ -144,7 +155,7 @@ class TokenSource(Source):
     def _telltale_pad(self) -> int | None:
         """The pad id, if rows are padded and it is no usable id, so that padding shows without a mask."""
         is_padded = self.shortest_len < self.seq_len or self.pad_token_id == self._eos
-        return self.pad_token_id if is_padded and self.vocabulary.ranks_of(np.array(self.pad_token_id)) < 0 else None
+        return self.pad_token_id if is_padded and not self.draws_pad_id else None
 
     @property
     def _frequencies(self) -> Frequencies:

@@ -35,7 +35,46 @@ def test_named_columns_are_those_of_the_whole_rows(source, streaming):
         loaded = sz.load_dataset(source, split="test", streaming=streaming, columns=columns)
         names = [columns] if isinstance(columns, str) else columns
         assert loaded.column_names == names
-        assert list(loaded) == [{name: row[name] for name in names} for row in records(source, "test")]
+        rows = records(source, "test")
+        if names == ["input_ids"]:
+            rows = map(without_padding, rows)
+        assert list(loaded) == [{name: row[name] for name in names} for row in rows]
+
+
+def without_padding(row):
+    length = sum(row["attention_mask"]) if "attention_mask" in row else None
+    return {name: value[:length] if isinstance(value, list) else value for name, value in row.items()}
+
+
+VARYING = {"seq_len": 12, "min_seq_len": 3, "num_samples": 200, "num_eval_samples": 0, "vocab_size": 24}
+
+
+@pytest.mark.parametrize("streaming", [False, True])
+@pytest.mark.parametrize(
+    ("source", "columns", "keeps_padding"),
+    [
+        (sz.Markov(**VARYING), ["input_ids"], False),
+        (sz.Markov(**VARYING), ["input_ids", "attention_mask"], True),
+        (sz.Markov(**VARYING), ["input_ids", "labels"], True),
+        (sz.Zipf(**VARYING, entropy_column=True), ["entropy", "input_ids"], False),
+        (sz.Recall(**VARYING, eos_token_id=0), ["input_ids"], False),
+        (sz.Recall(**VARYING, min_token_id=0), ["input_ids"], False),
+        (sz.Classification(**VARYING), ["input_ids", "labels"], False),
+        (sz.Classification(**VARYING), ["input_ids", "attention_mask", "labels"], True),
+    ],
+)
+def test_padding_stays_only_where_it_is_wanted_and_a_column_marks_it(source, columns, keeps_padding, streaming):
+    for padded in (True, False):
+        loaded = sz.load_dataset(source, split="train", streaming=streaming, columns=columns, padded=padded)
+        rows = records(source) if padded and keeps_padding else map(without_padding, records(source))
+        assert list(loaded) == [{name: row[name] for name in columns} for row in rows]
+        assert sz.source_of(loaded) == source
+
+
+def test_every_config_loads_unpadded(source):
+    assert list(sz.load_dataset(source, split="test", padded=False)) == list(
+        map(without_padding, records(source, "test"))
+    )
 
 
 @pytest.mark.parametrize("streaming", [False, True])
@@ -66,6 +105,7 @@ def test_splits_slices_and_features():
         ({"num_proc": 0}, "num_proc=0"),
         ({"num_proc": 2, "streaming": True}, "num_workers"),
         ({"columns": ["input_id"]}, "did you mean 'input_ids'"),
+        ({"padded": "no"}, "True or False"),
         ({"columns": []}, "input_ids, attention_mask, labels"),
         ({"name": "markov"}, "first argument"),
         ({"download_mode": "force_download"}, "did you mean 'force_redownload'"),

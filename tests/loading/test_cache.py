@@ -6,6 +6,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import datasets
 import numpy as np
 import psutil
 import pytest
@@ -44,6 +45,39 @@ def test_a_second_load_draws_nothing(monkeypatch):
     first = sz.load_dataset("zipf", num_samples=9, split="train")
     monkeypatch.delattr(base.Source, "arrays")
     assert sz.load_dataset("zipf", num_samples=9, seed=42, split="train").cache_files == first.cache_files
+
+
+@pytest.mark.parametrize(
+    ("split", "stored"),
+    [
+        ("train", {"train"}),
+        ("test[:2]", {"test"}),
+        (datasets.Split.VALIDATION, {"validation"}),
+        (datasets.ReadInstruction("test", to=50, unit="%"), {"test"}),
+        ("test+train[:10%]", {"train", "test"}),
+        (["test", "validation"], {"validation", "test"}),
+        ({"small": "train[:5]"}, {"train"}),
+        ("all", {"train", "validation", "test"}),
+        (None, {"train", "validation", "test"}),
+    ],
+)
+def test_only_the_splits_that_are_asked_for_are_stored(split, stored, tmp_path):
+    sz.load_dataset(SMALL, split=split, cache_dir=tmp_path)
+    assert {file.stem.removeprefix("synthetic_zipf-") for file in tmp_path.rglob("*.arrow")} == stored
+
+
+def test_splits_loaded_one_by_one_are_those_of_the_whole_dataset(monkeypatch):
+    for split in SMALL.split_sizes:
+        loaded = sz.load_dataset(SMALL, split=split)
+        assert (list(loaded), sz.source_of(loaded)) == (records(SMALL, split), SMALL)
+        assert {name: info.num_examples for name, info in loaded.info.splits.items()} == SMALL.split_sizes
+    sz.load_dataset(SMALL)
+    monkeypatch.delattr(base.Source, "arrays")
+    assert len(sz.load_dataset(SMALL, split="train+test")) == 55
+
+
+def test_a_small_split_of_a_dataset_that_no_disk_holds_loads():
+    assert len(sz.load_dataset("zipf", num_samples=7 * 10**10, split="test")) == 1000
 
 
 @pytest.mark.parametrize("mode", ["force_redownload", "reuse_cache_if_exists"])
