@@ -16,8 +16,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--config", default="recall", help="recall, with a curve and repeats (the default), or markov, of three numbers"
     )
-    parser.add_argument("--column", help="a table's column of text or token ids (default: text, or else input_ids)")
+    parser.add_argument(
+        "--column",
+        action="append",
+        help="a table's column of text, chat messages or token ids; give it again to join several "
+        "(default: text, input_ids or messages)",
+    )
     parser.add_argument("--format", help=f"for files whose names do not tell it: {', '.join(FORMATS)}")
+    parser.add_argument("--encoding", help="of files with no byte-order mark, such as cp1252 (default: utf-8)")
     parser.add_argument("--plot", type=Path, metavar="FILE.png", help="draw the frequencies and the repeats")
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
@@ -29,7 +35,12 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.plot:
         check_plot_path(arguments.plot)
     result = fit(
-        arguments.files, arguments.tokenizer, config=arguments.config, column=arguments.column, format=arguments.format
+        arguments.files,
+        arguments.tokenizer,
+        config=arguments.config,
+        column=arguments.column,
+        format=arguments.format,
+        encoding=arguments.encoding,
     )
     command = export_command(result.source, "data")
     if arguments.json:

@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from synthetic_zipf.entropy.containers import Batch, arrow_array, batches, is_arrow, is_numeric_array
+from synthetic_zipf.entropy.columns import Batch
+from synthetic_zipf.entropy.containers import arrow_array, batches, is_arrow, is_numeric_array
 from synthetic_zipf.entropy.words import Words
 from synthetic_zipf.foundations.user_arrays import integer_array
 from synthetic_zipf.sampling.draws import Indices

@@ -2,22 +2,25 @@
 
 import math
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from itertools import chain, groupby, islice
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from synthetic_zipf.entropy import sizes
+from synthetic_zipf.entropy.columns import Batch, Chosen, Wanted
 from synthetic_zipf.foundations.refusals import brief
 from synthetic_zipf.foundations.user_arrays import IGNORE_INDEX
+from synthetic_zipf.sampling.draws import Indices
 from synthetic_zipf.sources.base import Source
 
-_BATCH_TOKENS = 1 << 20
-_MAX_BATCH_ROWS = 1 << 10
+_TOKENS_OR_TEXT = Wanted(("input_ids", "text"))
+_SMALL_ARRAY = 1 << 16
+_LEAST_STREAM_ROWS = 7  # Odd, so that their median is the size of a row.
 _RECORDS_TO_SEARCH = 100_000  # A column that none of so many has is misnamed, and the input may never end.
-_LAYOUT = ("attention_mask", "position_ids", "seq_lengths")
 _MOST_COLUMNS = 4  # More sequences than this side by side are taken for the rows of a batch.
 _TRANSPOSED = (
     "Each cell is a list of tensors, as when a DataLoader turns rows of lists on their side: "
@@ -29,35 +32,8 @@ _UNNAMED = (
 )
 
 
-class NoSuchColumnError(ValueError):
-    def __init__(self, wanted: Sequence[str], names: Iterable[str]) -> None:
-        super().__init__(wanted, list(names))
-
-    @property
-    def names(self) -> str:
-        """The columns that there are, cut to fit in a message."""
-        listed = str(self.args[1])
-        return listed if len(listed) <= 200 else f"{listed[:200]}...]"
-
-    def __str__(self) -> str:
-        return f"There is no {' or '.join(self.args[0])} column among {self.names}: rename the column to measure."
-
-
-class Batch(NamedTuple):
-    """Rows of text or token ids, from the column `name` if they had one, and the columns that lay them out."""
-
-    name: str | None
-    values: Any
-    attention_mask: Any = None
-    position_ids: Any = None
-    seq_lengths: Any = None
-    """The lengths of the documents in each row, as TRL packs them."""
-    continues: bool = False
-    """Whether the first row carries on from the batch before."""
-
-
-def batches(data: Any, wanted: Sequence[str] = ("input_ids", "text")) -> Iterator[Batch]:
-    """`data` in order. Where it has columns, the first of `wanted` among them is read."""
+def batches(data: Any, wanted: Wanted = _TOKENS_OR_TEXT) -> Iterator[Batch]:
+    """`data` in order. Where it has columns, the `wanted` ones are read."""
     datasets = sys.modules.get("datasets")  # Whoever holds a dataset has imported it.
     if isinstance(data, Source):
         raise ValueError("A source has its figures in source.metrics(); for those of a sample, pass its dataset.")
@@ -76,9 +52,10 @@ def batches(data: Any, wanted: Sequence[str] = ("input_ids", "text")) -> Iterato
             yield from batches(table, wanted)
     elif datasets and isinstance(data, datasets.Dataset | datasets.IterableDataset):
         yield from _dataset_batches(data, wanted)
-    elif hasattr(data, "source") and hasattr(data, "column_name") and not _is_token(_first(data)):
+    elif hasattr(data, "source") and hasattr(data, "column_name") and not _begins_with_token(data):
         # A column of `datasets`: its mask is in its dataset, or in the column of dicts that it is part of.
-        yield from batches(iter(data.source) if hasattr(data.source, "source") else data.source, [data.column_name])
+        holder = iter(data.source) if hasattr(data.source, "source") else data.source
+        yield from batches(holder, Wanted([data.column_name]))
     else:
         yield from _row_batches(_rows(data), wanted)
 
@@ -95,71 +72,86 @@ def is_arrow(values: Any) -> bool:
 
 def arrow_array(column: Any) -> pa.Array:
     """A column in one piece, with categories written out."""
-    if not isinstance(column, pa.Array):
-        chunks = pa.chunked_array(column)
-        column = chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
+    chunks = _chunked(column)
+    column = chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
     return pa.array(column.to_pylist()) if pa.types.is_dictionary(column.type) else column
 
 
-def choose_columns(names: Iterable[str], wanted: Sequence[str]) -> tuple[str, dict[str, str]]:
-    """The column to read, and which columns lay it out."""
-    names = list(names)
-    name = next((name for name in wanted if name in names), None)
-    if name is None:
-        raise NoSuchColumnError(wanted, names)
-    if names.count(name) > 1:
-        raise ValueError(f"Several columns are named {name}: keep one.")
-    if not name.endswith("input_ids") and "input_ids" in names:
-        return name, {}  # The mask is that of input_ids.
-    prefix = name.removesuffix("input_ids") if name.endswith("input_ids") else ""
-    return name, {role: prefix + role for role in _LAYOUT if prefix + role in names}
+def _chunked(column: Any) -> pa.ChunkedArray:
+    return pa.chunked_array([column] if isinstance(column, pa.Array) else column)
 
 
-def _is_named_pandas(data: Any, wanted: Sequence[str]) -> bool:
+def _is_named_pandas(data: Any, wanted: Wanted) -> bool:
     """A DataFrame, or one row of it."""
-    return hasattr(data, "iloc") and (data.ndim == 2 or any(name in data.index for name in wanted))
+    return hasattr(data, "iloc") and (data.ndim == 2 or wanted.first_in(data.index) is not None)
 
 
 def _is_arrow_table(data: Any) -> bool:
     return is_arrow(data) and (hasattr(data, "columns") or hasattr(data, "schema"))
 
 
-def _table_batches(table: Any, names: Iterable[str], wanted: Sequence[str]) -> Iterator[Batch]:
-    name, layout = choose_columns(names, wanted)
-    values = [table[name]] if isinstance(table[name], str) else table[name]
-    if isinstance(values, Mapping) or not isinstance(values, Sized):
-        raise ValueError(f"{name} must hold rows of text or token ids, not one {type(values).__name__}.")
-    return _sliced(Batch(name, values, **{role: table[column] for role, column in layout.items()}))
+def _table_batches(table: Any, names: Iterable[str], wanted: Wanted) -> Iterator[Batch]:
+    batch = wanted.choose(names).batch(table)
+    if isinstance(batch.values, Mapping) or not isinstance(batch.values, Sized):
+        raise ValueError(f"{batch.name} must hold rows of text or token ids, not one {type(batch.values).__name__}.")
+    return _sliced(batch)
 
 
 def _sliced(batch: Batch) -> Iterator[Batch]:
     """Cuts a long batch between rows, so that no step copies all of it."""
-    name, *columns, _ = batch
-    is_small = is_numeric_array(batch.values) and math.prod(batch.values.shape) <= _MAX_BATCH_ROWS * 64
-    if is_small or _is_token(first := _first(batch.values)):
+    is_small = is_numeric_array(batch.values) and math.prod(batch.values.shape) <= _SMALL_ARRAY
+    if is_small or _begins_with_token(batch.values):
         yield batch
         return
-    step = _batch_rows(first)
-    for start in range(0, max(len(column) for column in columns if column is not None), step):
-        parts: list[Any] = [None if column is None else column[start : start + step] for column in columns]
-        yield Batch(name, *parts)
+    for start in range(0, batch.longest_column, sizes.MAX_BATCH_ROWS):
+        window = batch.rows(slice(start, start + sizes.MAX_BATCH_ROWS))
+        yield from map(window.rows, sizes.batch_slices(_row_sizes(window)))
 
 
-def _dataset_batches(dataset: Any, wanted: Sequence[str]) -> Iterator[Batch]:
-    if getattr(dataset, "format", {}).get("type") != "custom":  # Only a transform changes what the rows hold.
-        dataset = dataset.with_format(None)
-        if dataset.column_names is None:  # A stream whose records may each have other columns.
-            yield from _row_batches(iter(dataset), wanted)
-            return
-        name, layout = choose_columns(dataset.column_names, wanted)
-        dataset = dataset.select_columns([name, *layout.values()])  # So no image or sound is decoded.
-        tables = dataset.with_format("arrow")
-    else:
-        tables = dataset
-    for first in islice(dataset, 1):
-        name, layout = choose_columns(first, wanted)
-        for table in tables.iter(_batch_rows(first[name])):
-            yield Batch(name, table[name], **{role: table[column] for role, column in layout.items()})
+def _row_sizes(batch: Batch) -> Indices:
+    total = np.zeros(batch.longest_column, np.int64)
+    for column in (batch.values, *batch.further):
+        if is_numeric_array(column):
+            total += math.prod(column.shape[1:])
+        elif is_arrow(column):
+            total[: len(column)] += sizes.arrow_sizes(_chunked(column))
+        else:
+            total[: len(column)] += np.fromiter(map(sizes.size_of, column), np.int64)
+    return total
+
+
+def _dataset_batches(dataset: Any, wanted: Wanted) -> Iterator[Batch]:
+    if getattr(dataset, "format", {}).get("type") == "custom":
+        yield from _transformed_batches(dataset, wanted)
+        return
+    dataset = dataset.with_format(None)
+    if dataset.column_names is None:  # A stream whose records may each have other columns.
+        yield from _row_batches(iter(dataset), wanted)
+        return
+    chosen = wanted.choose(dataset.column_names)
+    tables = dataset.select_columns(chosen.names).with_format("arrow")  # So no image or sound is decoded.
+    # A `Dataset` gives views of rows that it already stores. A stream has to hold the rows that it gives.
+    step = sizes.MAX_BATCH_ROWS if hasattr(dataset, "num_rows") else _stream_step(tables, chosen)
+    for table in tables.iter(step):
+        yield from _sliced(chosen.batch(table))
+
+
+def _stream_step(stream: Any, chosen: Chosen) -> int:
+    """How many rows to ask a stream for at a time. It takes one number for the whole pass, so we go by its start."""
+    head = next(iter(stream.iter(_LEAST_STREAM_ROWS)), None)
+    typical = np.median(_row_sizes(chosen.batch(head))) if head else 0
+    return max(_LEAST_STREAM_ROWS, sizes.rows_that_fit(float(typical)))
+
+
+def _transformed_batches(dataset: Any, wanted: Wanted) -> Iterator[Batch]:
+    """A row's size is known only once the transform has made it, so each batch is sized by the one before."""
+    start, step = 0, 1
+    while start < len(dataset):
+        table = dataset[start : start + step]
+        batch = wanted.choose(table).batch(table)
+        yield from _sliced(batch)
+        start += step
+        step = min(2 * step, sizes.rows_that_fit(int(_row_sizes(batch).max(initial=0))))
 
 
 def _rows(data: Any) -> Iterator[Any]:
@@ -177,61 +169,83 @@ def _rows(data: Any) -> Iterator[Any]:
     return chain.from_iterable(data.__getitems__(list(indices[start : start + 64])) for start in indices[::64])
 
 
-def _row_batches(rows: Iterator[Any], wanted: Sequence[str]) -> Iterator[Batch]:
+def _row_batches(rows: Iterator[Any], wanted: Wanted) -> Iterator[Batch]:
     """Each of `rows` is a token, a text, a sequence, a dict of columns, or a whole batch or table."""
-    name, lacking = None, 0
-    names: dict[str, None] = {}  # The columns that any record has had so far.
+    records = _Records(wanted)
     for first in rows:
         if _is_token(first):
             yield from _token_batches(chain([first], rows))
         elif _is_table(first, wanted):
             yield from batches(first, wanted)
         elif isinstance(first, Mapping):
-            records = [first, *islice(rows, min(map(_batch_rows, first.values()), default=1))]
-            names = dict.fromkeys(chain([name] if name else names, *records))
-            if not name and not any(column in names for column in wanted):
-                if (lacking := lacking + len(records)) >= _RECORDS_TO_SEARCH:
-                    break
-                yield Batch(None, [None] * len(records))
-                continue
-            name, layout = choose_columns(names, [name] if name else wanted)
-            yield from _record_batches(records, name, layout)
+            yield from records.batches(sizes.take_batch(first, rows))
         elif _is_unnamed_columns(first):
             raise ValueError(_UNNAMED)
         else:
-            yield Batch(None, [first, *islice(rows, _batch_rows(first))])
-    if lacking and not name:
-        raise NoSuchColumnError(wanted, names)
+            yield Batch(None, sizes.take_batch(first, rows))
+    records.check_columns()
+
+
+class _Records:
+    """Reads dicts that need not all have the same keys. A cell that a record lacks is None."""
+
+    def __init__(self, wanted: Wanted) -> None:
+        self._wanted = wanted
+        self._count = 0
+        self._unseen = {*wanted.further}
+        self._names: dict[str, None] = {}
+        """The keys of the records so far, until all the wanted ones have turned up."""
+        self._name: str | None = None
+
+    def batches(self, records: list[Any]) -> Iterator[Batch]:
+        keys = dict.fromkeys(chain.from_iterable(records))
+        self._count += len(records)
+        self._name = self._name or self._wanted.first_in(keys)
+        self._unseen -= keys.keys()
+        if self._name is None or self._unseen:
+            self._names |= keys
+        if self._count >= _RECORDS_TO_SEARCH:
+            self.check_columns()
+
+        name, further = self._name or self._wanted.options[0], self._wanted.further
+        layout = Wanted([name]).choose({name, *keys}).layout if self._name else {}
+        return _record_batches(records, Chosen(name, layout, further))
+
+    def check_columns(self) -> None:
+        """Refuses a column that none of the records has had."""
+        if self._count and (self._name is None or self._unseen):
+            self._wanted.choose(self._names)
 
 
 def _token_batches(tokens: Iterator[Any]) -> Iterator[Batch]:
     """One row, which may never end."""
     continues = False
-    while part := list(islice(tokens, _BATCH_TOKENS)):
+    while part := list(islice(tokens, sizes.BATCH_SIZE)):
         yield Batch(None, np.array(part), continues=continues)
         continues = bool(part[-1] != IGNORE_INDEX)
 
 
-def _record_batches(records: list[Any], name: str, layout: dict[str, str]) -> Iterator[Batch]:
-    """A batch for each run of records that have the same columns of `layout`."""
-    if _is_token(records[0].get(name)):
-        raise ValueError(f"{name} must hold text or a list of token ids in each row, but has a single number.")
+def _record_batches(records: list[Any], chosen: Chosen) -> Iterator[Batch]:
+    """A batch for each run of records that have the same columns of the layout."""
+    if _is_token(records[0].get(chosen.name)):
+        raise ValueError(f"{chosen.name} must hold text or a list of token ids in each row, but has a single number.")
 
-    def roles_of(record: Any) -> list[str]:
-        return [role for role, column in layout.items() if record.get(column) is not None]
+    def layout_of(record: Any) -> dict[str, str]:
+        return {role: name for role, name in chosen.layout.items() if record.get(name) is not None}
 
-    for roles, group in groupby(records, roles_of) if layout else [([], iter(records))]:
-        run = list(group)
-        columns: dict[str, Any] = {role: [record[layout[role]] for record in run] for role in roles}
-        yield Batch(name, [record.get(name) for record in run], **columns)
+    for layout, group in groupby(records, layout_of) if chosen.layout else [({}, iter(records))]:
+        run, present = list(group), chosen._replace(layout=layout)
+        yield present.batch({name: [record.get(name) for record in run] for name in present.names})
 
 
-def _is_table(item: Any, wanted: Sequence[str]) -> bool:
+def _is_table(item: Any, wanted: Wanted) -> bool:
     """Whether an item of an iterable has columns that list several rows."""
     if not isinstance(item, Mapping):
         return _is_named_pandas(item, wanted) or _is_arrow_table(item) or hasattr(item, "column_names")
-    cell = next((item[name] for name in wanted if name in item), None)
-    if not isinstance(cell, list | np.ndarray) or is_numeric_array(cell) or not len(cell) or _is_token(cell[0]):
+    cell = item.get(wanted.first_in(item))
+    if not isinstance(cell, list | np.ndarray) or is_numeric_array(cell) or not len(cell):
+        return False
+    if _is_token(cell[0]) or isinstance(cell[0], Mapping):  # One row of tokens, or of messages.
         return False
     if len(cell) > 1 and all(hasattr(row, "detach") and row.shape == cell[0].shape for row in cell):
         raise ValueError(_TRANSPOSED)
@@ -247,16 +261,13 @@ def _is_unnamed_columns(row: Any) -> bool:
     return isinstance(row, tuple) or len(row) <= _MOST_COLUMNS or any(map(is_numeric_array, row[:2]))
 
 
-def _first(values: Any) -> Any:
-    if is_arrow(values):
-        values = arrow_array(values[:1]).to_pylist()
-    return next(iter(values[:1] if is_numeric_array(values) else values), None)  # A tensor's iterator makes every row.
+def _begins_with_token(values: Any) -> bool:
+    if is_arrow(values):  # Only a number need be read: any other first cell may be long.
+        head = arrow_array(values[:1])
+        values = head.to_pylist() if pa.types.is_integer(head.type) else []
+    head = values[:1] if is_numeric_array(values) else values  # A tensor's iterator makes every row.
+    return _is_token(next(iter(head), None))
 
 
 def _is_token(value: Any) -> bool:
     return isinstance(value, Integral) or (is_numeric_array(value) and value.ndim == 0)
-
-
-def _batch_rows(row: Any) -> int:
-    length = math.prod(row.shape) if hasattr(row, "shape") else len(row) if isinstance(row, Sized) else 1
-    return min(_MAX_BATCH_ROWS, max(1, _BATCH_TOKENS // max(1, length)))

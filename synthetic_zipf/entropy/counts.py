@@ -24,7 +24,7 @@ def covering(table: NDArray[Any], highest_id: int) -> NDArray[Any]:
     """`table`, with rows of zeros added if it has none for `highest_id`. Pages that stay zero take no memory."""
     if highest_id < len(table):
         return table
-    longer = np.zeros((1 << int(highest_id).bit_length(), *table.shape[1:]), table.dtype)
+    longer = np.zeros((1 << highest_id.bit_length(), *table.shape[1:]), table.dtype)
     longer[: len(table)] = table
     return longer
 
@@ -38,7 +38,7 @@ class TokenCounts:
     def add(self, ids: Indices) -> None:
         """Counts all but -100, and refuses an id that is out of range."""
         while len(ids := ids[_count_while_inside(ids, self.counts) :]):
-            highest = ids[0] if ids[0] < 0 else ids.max()
+            highest = int(ids[0] if ids[0] < 0 else ids.max())
             if not 0 <= highest < 1 << ID_BITS:
                 raise ValueError(f"Token id {highest} is out of range: ids go from 0 to 2^{ID_BITS} - 1, or are -100.")
             self.counts = covering(self.counts, highest)

@@ -39,7 +39,7 @@ class WindowCounts:
         ids, continues = np.append(self._open.ids, block.ids), np.append(self._open.continues, block.continues)
         lengths = window_lengths(continues)
         self._open = Block(ids[-lengths[-1] :], continues[-lengths[-1] :])
-        self._moments, self._places = (covering(table, ids.max()) for table in (self._moments, self._places))
+        self._moments, self._places = (covering(table, int(ids.max())) for table in (self._moments, self._places))
         self._count(ids, lengths[:-1])
 
     def close(self) -> None:

@@ -2,8 +2,10 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+import shlex
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from itertools import chain, islice
 from typing import Any, NamedTuple, TextIO
 
@@ -12,14 +14,19 @@ import numpy as np
 import pyarrow as pa
 from datasets.utils import tqdm
 
-from synthetic_zipf.entropy.blocks import FlatRows, is_missing, is_text
-from synthetic_zipf.entropy.containers import Batch, NoSuchColumnError, arrow_array, batches, is_arrow
-from synthetic_zipf.fitting.formats import CODECS, CorpusFile, find_files
-from synthetic_zipf.fitting.readers import as_text, read_table
+from synthetic_zipf.entropy.blocks import FlatRows
+from synthetic_zipf.entropy.columns import Batch, NoSuchColumnError, Wanted, listing
+from synthetic_zipf.entropy.containers import batches
+from synthetic_zipf.fitting.decoding import NOT_TEXT, as_text, check_is_text, checked_encoding
+from synthetic_zipf.fitting.formats import CorpusFile, find_files
+from synthetic_zipf.fitting.readers import read_table
+from synthetic_zipf.fitting.texts import holds_text, texts
 from synthetic_zipf.sampling.draws import Indices
 
 PIECE_LENGTH = 1 << 14
 _LAST_WORD_END = re.compile(r".*\S(?=\s)", re.DOTALL)
+_COLUMNS_TO_TRY = 50
+_READ_ERRORS = (ValueError, OSError, pa.ArrowException)
 
 
 class Piece(NamedTuple):
@@ -32,23 +39,25 @@ class Piece(NamedTuple):
 class Corpus:
     """What `fit` was given. It can be read once."""
 
-    def __init__(self, data: Any, wanted: Sequence[str], format: str | None) -> None:
+    def __init__(self, data: Any, wanted: Wanted, format: str | None, encoding: str = "utf-8") -> None:
+        encoding = checked_encoding(encoding)
         if isinstance(data, datasets.DatasetDict | datasets.IterableDatasetDict):
             raise ValueError(f"This dataset has the splits {list(map(str, data))}: pass one of them.")
         self.empty_records = 0
         self._wanted = wanted
         self._data, self._files = data, None
         if isinstance(data, str | os.PathLike):
-            self._files = find_files([data], format)
+            self._files = find_files([data], format, encoding)
         elif isinstance(data, list | tuple | set | Iterator):
             items = iter(sorted(data) if isinstance(data, set) else data)
             head = list(islice(items, 1))
             if all(isinstance(item, str | os.PathLike) for item in head):
-                self._files = find_files(chain(head, items), format)
+                self._files = find_files(chain(head, items), format, encoding)
             elif items is data:
                 self._data = chain(head, items)
-        if self._files and "text" not in wanted and all(file.format == "text" for file in self._files):
-            raise ValueError(f"Plain text has no column {wanted[0]!r}: for a table, give --format (or format=).")
+        columns = wanted.further if "text" in wanted.options else wanted.options
+        if self._files and columns and all(file.format == "text" for file in self._files):
+            raise ValueError(f"Plain text has no column {columns[0]!r}: for a table, give --format (or format=).")
         self.is_stream = self._files is None and not _has_length(data)
         """Whether the input may never end."""
 
@@ -56,17 +65,17 @@ class Corpus:
         if self._files is not None:
             yield from self._file_pieces(self._files)
             return
-        with _explained("The dataset"):
+        with _explained("The dataset", partial(_can_read, self._data)):
             yield from self._table_pieces(batches(self._data, self._wanted))
 
     def _file_pieces(self, files: list[CorpusFile]) -> Iterator[Piece]:
         sizes = [file.path.stat().st_size for file in files]
         with tqdm(total=sum(sizes), desc="Reading", unit="B", unit_scale=True, leave=False) as bar:
             for file, size in zip(files, sizes, strict=True):
-                with _explained(str(file.path)), pa.OSFile(str(file.path)) as raw:
+                with _explained(str(file.path), partial(_can_read, file)), pa.OSFile(str(file.path)) as raw:
                     stream, end = pa.input_stream(raw, compression=file.codec), bar.n + size
                     if file.format == "text":
-                        pieces = self._document_pieces(_text_chunks(as_text(stream)))
+                        pieces = self._document_pieces(_text_chunks(as_text(stream, file)))
                     else:
                         pieces = self._table_pieces(read_table(stream, file, self._wanted))
                     for number, piece in enumerate(pieces):
@@ -84,17 +93,13 @@ class Corpus:
 
     def _table_pieces(self, parts: Iterable[Batch]) -> Iterator[Piece]:
         for batch in parts:
-            yield from self._text_pieces(batch) if is_text(batch) else self._id_pieces(FlatRows.of(batch))
+            yield from self._text_pieces(batch) if holds_text(batch) else self._id_pieces(FlatRows.of(batch))
 
     def _text_pieces(self, batch: Batch) -> Iterator[Piece]:
-        for stored in arrow_array(batch.values).to_pylist() if is_arrow(batch.values) else batch.values:
-            cell = stored.decode() if isinstance(stored, bytes) else stored
-            if not (isinstance(cell, str) or is_missing(cell)):
-                found = f"{batch.name or 'it'} has a cell of type {type(cell).__name__}"
-                raise ValueError(f"{found}: choose a column of text with --column (or column=).")
-            if not isinstance(cell, str) or not cell or cell.isspace():
+        for stored in texts(batch):
+            if not stored or stored.isspace():
                 self.empty_records += 1
-            elif len(text := cell.replace("\r\n", "\n")) <= PIECE_LENGTH:
+            elif len(text := stored.replace("\r\n", "\n")) <= PIECE_LENGTH:
                 yield Piece(text, False)
             else:
                 yield from _between_words(text[i : i + PIECE_LENGTH] for i in range(0, len(text), PIECE_LENGTH))
@@ -107,6 +112,21 @@ class Corpus:
             yield from map(Piece, map(np.copy, np.split(ids, cuts[1:])), continues[cuts].tolist())
 
 
+def _can_read(data: Any, column: str) -> bool:
+    """Whether the first rows of a file or a dataset have text or token ids in that column."""
+    if isinstance(data, Iterator):  # Those rows are gone, so there is no telling.
+        return True
+    with suppress(*_READ_ERRORS), ExitStack() as files:
+        if isinstance(data, CorpusFile):
+            stream = files.enter_context(pa.input_stream(data.path, compression=data.codec))
+            parts = read_table(stream, data, Wanted([column]))
+        else:
+            parts = batches(data, Wanted([column]))
+        for batch in islice(parts, 1):
+            return any(list(texts(batch))) if holds_text(batch) else FlatRows.of(batch).ids.size > len(batch.values)
+    return False
+
+
 def _has_length(data: Any) -> bool:
     """A `DataLoader` has the method even where its dataset is a stream."""
     try:
@@ -117,26 +137,33 @@ def _has_length(data: Any) -> bool:
 
 
 @contextmanager
-def _explained(subject: str) -> Iterator[None]:
-    """Makes whatever stops the reading of `subject` one line that names it."""
+def _explained(subject: str, can_read: Callable[[str], bool]) -> Iterator[None]:
+    """Makes whatever stops the reading of `subject` one line that names it. `can_read` tries one of its columns."""
     try:
         yield
     except NoSuchColumnError as error:
-        remedy = f"choose one of {error.names} with --column (or column=)"
-        raise ValueError(f"{subject} has no column {error.args[0][0]!r}: {remedy}.") from None
-    except UnicodeDecodeError:
-        raise ValueError(
-            f"{subject} is binary, or text in another encoding than UTF-8: save it as UTF-8. "
-            f"If it is compressed, its name must end in one of {', '.join(CODECS)}."
-        ) from None
-    except (ValueError, OSError, pa.ArrowException) as error:
+        raise ValueError(f"{subject} has no column {error.missing[0]!r}: {_advice(error.names, can_read)}") from None
+    except UnicodeError:
+        raise ValueError(f"{subject} is binary, or text in another encoding than it was read in: {NOT_TEXT}") from None
+    except _READ_ERRORS as error:
         raise ValueError(f"{subject} cannot be read: {str(error).partition(chr(10))[0][:300]}") from None
+
+
+def _advice(names: list[str], can_read: Callable[[str], bool]) -> str:
+    """Offers only the columns that work."""
+    usable = list(filter(can_read, names[:_COLUMNS_TO_TRY]))
+    if len(usable) == 1:
+        return f"pass --column {shlex.quote(str(usable[0]))} (or column={usable[0]!r})."
+    if usable:
+        return f"choose from {listing(usable)} with --column (or column=). Name several to join them."
+    if names:
+        return f"none of {listing(names)} holds text, chat messages or token ids. Put the text in a column of its own."
+    return "no line names its columns. Add a header, or give --format text (or format=) to read it as plain text."
 
 
 def _text_chunks(text: TextIO) -> Iterator[str]:
     while chunk := text.read(PIECE_LENGTH):
-        if "\0" in chunk:
-            raise ValueError("it has zero bytes, so it is binary or UTF-16. Save it as UTF-8.")
+        check_is_text(chunk)
         yield chunk
 
 

@@ -1,14 +1,16 @@
 """`fit`: finds the parameters at which a synthetic sample measures as the corpus does."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from synthetic_zipf.entropy.blocks import Block
+from synthetic_zipf.entropy.columns import Wanted
 from synthetic_zipf.entropy.windows import window_lengths
 from synthetic_zipf.fitting.corpus import Corpus
 from synthetic_zipf.fitting.result import Fit
 from synthetic_zipf.fitting.sample import sample_tokens
 from synthetic_zipf.fitting.twin import Profile, draw_twin
-from synthetic_zipf.foundations.refusals import needs_extra, unknown
+from synthetic_zipf.foundations.refusals import needs_extra, not_allowed, unknown
 from synthetic_zipf.parameters.id_set import MAX_TOKEN_ID
 from synthetic_zipf.sources.tokenizer import load_tokenizer
 
@@ -16,13 +18,21 @@ MIN_TOKENS = 10_000
 
 
 def fit(
-    corpus: Any, tokenizer: Any = None, *, config: str = "recall", column: str | None = None, format: str | None = None
+    corpus: Any,
+    tokenizer: Any = None,
+    *,
+    config: str = "recall",
+    column: str | Sequence[str] | None = None,
+    format: str | None = None,
+    encoding: str | None = None,
 ) -> Fit:
     """A source with the token statistics of `corpus`, and a report of how close it comes.
 
-    `corpus` is a file, a folder, a glob or a list of them; or a dataset, a stream or a table. `column` holds text or
-    token ids, and is `text` or else `input_ids` unless given. `format` is for files whose names do not tell it. Text
-    needs `tokenizer`: a Hub name, a local file or folder, or a fast tokenizer. The source is safe for it.
+    `corpus` is a file, a folder, a glob or a list of them; or a dataset, a stream or a table. `column` holds text,
+    chat messages or token ids, and by default is `text`, `input_ids` or `messages`. A list of columns is joined, row
+    by row. `format` is for files whose names do not tell it, and `encoding` for text that is not UTF-8 and has no
+    byte-order mark. Text needs `tokenizer`: a Hub name, a local file or folder, or a fast tokenizer. The source is
+    safe for it.
 
     `config="recall"` gives a `Recall` with a `curve`, and `config="markov"` a `Markov` with one power law. Either
     holds a few dozen numbers at most, and no token or text of the corpus.
@@ -38,8 +48,7 @@ def fit(
     methods = {"recall": recall_search, "markov": markov_search}
     if config not in methods:
         raise unknown("config to fit", config, methods)
-    usual = ["input_ids", "text"] if tokenizer is None else ["text", "input_ids"]
-    pieces = Corpus(corpus, usual if column is None else [column], format)
+    pieces = Corpus(corpus, wanted_columns(column, tokenizer is not None), format, encoding or "utf-8")
     loaded = None if tokenizer is None else load_tokenizer(tokenizer)
     tokens, coverage = sample_tokens(pieces, loaded.backend if loaded else None)
     if len(tokens.ids) < MIN_TOKENS:
@@ -62,6 +71,15 @@ def fit(
     return Fit(
         source, real.figures, synthetic.figures, real.curve, synthetic.curve, methods[config].TOLERANCES, coverage
     )
+
+
+def wanted_columns(column: Any, has_tokenizer: bool) -> Wanted:
+    if column is None:
+        return Wanted(["text", "input_ids", "messages"] if has_tokenizer else ["input_ids", "text", "messages"])
+    names = [column] if isinstance(column, str) else column
+    if not isinstance(names, Sequence) or not names or not all(isinstance(name, str) for name in names):
+        raise not_allowed("column", column, "a column's name, or a list of names")
+    return Wanted(names[:1], names[1:])
 
 
 def _vocabulary(tokens: Block, of_tokenizer: dict[str, Any] | None) -> dict[str, Any]:

@@ -41,14 +41,16 @@ class CorpusFile(NamedTuple):
     path: Path
     format: str
     codec: str | None
+    encoding: str
+    """Of its text, unless it begins with a byte-order mark."""
 
 
-def find_files(names: Iterable[str | os.PathLike[str]], format: str | None) -> list[CorpusFile]:
+def find_files(names: Iterable[str | os.PathLike[str]], format: str | None, encoding: str) -> list[CorpusFile]:
     """The files that `names` stand for, each once, in order. Each name is a file, a folder or a glob."""
     if format is not None and format not in FORMATS:
         raise unknown("format", format, FORMATS)
     paths = {path.resolve(): path for name in names for path in _expand(os.path.expanduser(name))}  # noqa: PTH111
-    return [_recognise(path, format) for path in paths.values()]
+    return [_recognise(path, format, encoding) for path in paths.values()]
 
 
 def _expand(name: str) -> list[Path]:
@@ -76,7 +78,7 @@ def _is_data(path: Path) -> bool:
     return True
 
 
-def _recognise(path: Path, format: str | None) -> CorpusFile:
+def _recognise(path: Path, format: str | None, encoding: str) -> CorpusFile:
     codec = CODECS.get(path.suffix.lower())
     format = format or _FORMAT_OF.get((path.with_suffix("") if codec else path).suffix.lower())
     if format is None:
@@ -85,4 +87,4 @@ def _recognise(path: Path, format: str | None) -> CorpusFile:
             f"{', '.join(FORMATS)}, or leave the file out with a glob. "
             f"Of compressed files, {', '.join(CODECS)} are read."
         )
-    return CorpusFile(path, format, codec)
+    return CorpusFile(path, format, codec, encoding)

@@ -1,33 +1,30 @@
 """Reads each format of table as batches of rows."""
 
-import io
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any, TextIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from synthetic_zipf.entropy.containers import Batch, batches, choose_columns
-from synthetic_zipf.fitting.delimited import read_column
+from synthetic_zipf.entropy.columns import Batch, Wanted
+from synthetic_zipf.entropy.containers import batches
+from synthetic_zipf.entropy.sizes import rows_that_fit
+from synthetic_zipf.fitting.decoding import as_text
+from synthetic_zipf.fitting.delimited import read_columns
 from synthetic_zipf.fitting.formats import CorpusFile
 
 _MAX_JSON_CHARACTERS = 1 << 28
 
 
-def as_text(stream: pa.NativeFile) -> TextIO:
-    return io.TextIOWrapper(io.BufferedReader(stream, 1 << 16), encoding="utf-8-sig")
-
-
-def read_table(stream: pa.NativeFile, file: CorpusFile, wanted: Sequence[str]) -> Iterator[Batch]:
-    """The first of the `wanted` columns that `file` has. `stream` gives its bytes, decompressed."""
+def read_table(stream: pa.NativeFile, file: CorpusFile, wanted: Wanted) -> Iterator[Batch]:
+    """The `wanted` columns of `file`. `stream` gives its bytes, decompressed."""
     match file.format:
         case "json" | "jsonl":
-            return batches(_json_records(as_text(stream), wanted), wanted)
+            return batches(_json_records(as_text(stream, file), wanted), wanted)
         case "csv" | "tsv":
-            column = read_column(as_text(stream), lambda: _reopened(file), file.format, wanted)
-            return (Batch("text", cells) for cells in column)
+            return read_columns(as_text(stream, file), lambda: _reopened(file), file.format, wanted)
         case _:
             tables = _parquet(_seekable(stream), wanted) if file.format == "parquet" else _arrow(_seekable(stream))
             return chain.from_iterable(batches(table, wanted) for table in tables)
@@ -37,10 +34,13 @@ def _seekable(stream: pa.NativeFile) -> pa.NativeFile:
     return stream if stream.seekable() else pa.BufferReader(stream.read_buffer())
 
 
-def _parquet(stream: pa.NativeFile, wanted: Sequence[str]) -> Iterator[pa.RecordBatch]:
+def _parquet(stream: pa.NativeFile, wanted: Wanted) -> Iterator[pa.RecordBatch]:
     reader = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
-    name, layout = choose_columns(reader.schema_arrow.names, wanted)
-    yield from reader.iter_batches(batch_size=512, columns=[name, *layout.values()], use_threads=False)
+    names = wanted.choose(reader.schema_arrow.names).names
+    for number in range(reader.num_row_groups):
+        group = reader.metadata.row_group(number)
+        step = rows_that_fit(group.total_byte_size / max(1, group.num_rows))
+        yield from reader.iter_batches(step, [number], names, use_threads=False)
 
 
 def _arrow(stream: pa.NativeFile) -> Iterator[pa.RecordBatch]:
@@ -55,11 +55,11 @@ def _arrow(stream: pa.NativeFile) -> Iterator[pa.RecordBatch]:
 
 
 def _reopened(file: CorpusFile) -> TextIO:
-    return as_text(pa.input_stream(file.path, compression=file.codec))
+    return as_text(pa.input_stream(file.path, compression=file.codec), file)
 
 
-def _json_records(text: TextIO, wanted: Sequence[str]) -> Iterator[dict[str, Any]]:
-    """A record is an object, or a bare cell: a string or a list of ids.
+def _json_records(text: TextIO, wanted: Wanted) -> Iterator[dict[str, Any]]:
+    """A record is an object, or a bare cell: a string, a list of ids or a list of messages.
 
     pyarrow's reader has no arrays, and fails on a whole block for one NaN or half of a surrogate pair.
     """
@@ -68,8 +68,13 @@ def _json_records(text: TextIO, wanted: Sequence[str]) -> Iterator[dict[str, Any
     if len(head) == 1 and isinstance(head[0], list) and not any(isinstance(item, int) for item in head[0][:1]):
         head = head[0]  # The file is one array of records.
     for value in chain(head, values):
-        usual = "input_ids" if isinstance(value, list) else "text"
-        yield value if isinstance(value, dict) else {usual if usual in wanted else wanted[0]: value}
+        yield value if isinstance(value, dict) else {_column_for(value, wanted): value}
+
+
+def _column_for(cell: Any, wanted: Wanted) -> str:
+    is_ids = isinstance(cell, list) and not any(isinstance(item, dict) for item in cell[:1])
+    usual = "input_ids" if is_ids else "text"
+    return usual if usual in wanted.options else wanted.options[0]
 
 
 def _json_values(text: TextIO) -> Iterator[Any]:

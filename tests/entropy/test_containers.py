@@ -14,7 +14,7 @@ from support import records
 from torch.utils.data import DataLoader, Subset, TensorDataset
 
 import synthetic_zipf as sz
-from synthetic_zipf.entropy import containers
+from synthetic_zipf.entropy import containers, sizes
 from synthetic_zipf.training import TorchDataset
 
 PADDED = sz.Markov(vocab_size=16, seq_len=12, min_seq_len=2, num_samples=50, num_eval_samples=0)
@@ -34,7 +34,7 @@ def same(a, b):
 
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
-    monkeypatch.setattr(containers, "_MAX_BATCH_ROWS", 17)
+    monkeypatch.setattr(sizes, "MAX_BATCH_ROWS", 17)
 
 
 def test_every_config_in_every_table(source):
@@ -170,7 +170,7 @@ def test_other_columns_are_not_decoded():
 
 
 def test_single_tokens_are_read_a_block_at_a_time(monkeypatch):
-    monkeypatch.setattr(containers, "_BATCH_TOKENS", 4)
+    monkeypatch.setattr(sizes, "BATCH_SIZE", 4)
     tokens = [1, 2, 1, 3, 1, 2, 4, -100, 1, 1, 2, 2, -100, 3, 1]
     assert same(iter(tokens), np.array(tokens))
     many = iter(range(1000))

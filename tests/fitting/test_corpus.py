@@ -5,6 +5,7 @@ import csv
 import gzip
 import itertools
 import json
+from collections.abc import Iterator
 
 import datasets
 import numpy as np
@@ -20,7 +21,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import synthetic_zipf as sz
+from synthetic_zipf.entropy.columns import Wanted
 from synthetic_zipf.fitting import corpus, delimited, readers, sample
+from synthetic_zipf.fitting.estimate import wanted_columns
 
 DOCUMENTS = [[1, 2, 3], [4], [5, 6, 5, 6, 7]]
 TEXTS = ["w1 w2\nw3", "w4", "w5 w6 w5\t w6 w7"]
@@ -30,8 +33,8 @@ LINES = "".join(json.dumps(record) + "\n" for record in TABLE.to_pylist())
 
 @pytest.fixture
 def read(backend):
-    def documents_and_coverage(data, column=None, format=None):
-        pieces = corpus.Corpus(data, [column] if column else ["text", "input_ids"], format)
+    def documents_and_coverage(data, column=None, format=None, encoding="utf-8"):
+        pieces = corpus.Corpus(data, wanted_columns(column, True), format, encoding)
         (ids, continues), coverage = sample.sample_tokens(pieces, backend)
         return [part.tolist() for part in np.split(ids, np.flatnonzero(~continues)[1:])], coverage
 
@@ -71,6 +74,12 @@ FILES = {
     "excel.csv": "\ufeff" + TABLE.to_pandas().to_csv(sep=";", index=False).replace("\n", "\r\n"),
     "one column.csv.bz2": bz2.compress(TABLE.to_pandas()["text"].to_csv(index=False).encode()),
     "typed.csv": 'ID, Text \n0,"w1 w2 w3"\n  \n1,w4\n\n2,w5 w6 w5 w6 w7',
+    "title.csv": "Reviews, 2026\n\n" + TABLE.to_pandas().to_csv(index=False),
+    "titles.csv": 'The "best reviews;;\nExported on Monday;;\n;;\n' + TABLE.to_pandas().to_csv(sep=";"),
+    "sep.csv": "sep=;\r\n" + TABLE.to_pandas().to_csv(sep=";"),
+    "any sep.csv": '"SEP=^"\n' + TABLE.to_pandas().to_csv(sep="^"),
+    "unicode.tsv": TABLE.to_pandas().to_csv(sep="\t").encode("utf-16"),
+    "big-endian.jsonl.gz": gzip.compress(f"\ufeff{LINES}".encode("utf-16-be")),
     "a.tsv": TABLE.to_pandas().to_csv(sep="\t"),
     "commas.tsv": TABLE.to_pandas().to_csv(),
     "a[1].parquet": TABLE,
@@ -85,6 +94,109 @@ def test_every_table_format(name, read, tmp_path):
     assert read(written(tmp_path / name, FILES[name]))[0] == DOCUMENTS
 
 
+@pytest.mark.parametrize("name", ["a.txt", "a.csv", "a.jsonl"])
+def test_an_encoding_can_be_named_and_a_byte_order_mark_overrules_it(name, tmp_path):
+    content = {"a.txt": "café", "a.csv": "text\ncafé", "a.jsonl": '{"text": "café"}'}[name]
+    for saved_as, named in [
+        ("cp1252", "Windows-1252"),
+        ("cp850", "cp850"),
+        ("utf-16-be", "utf_16_be"),
+        ("utf-16", "utf-16"),
+        ("utf-16", "latin-1"),
+        ("utf-8-sig", "cp1252"),
+        ("utf-8-sig", "utf-8-sig"),
+    ]:
+        pieces = corpus.Corpus(written(tmp_path / name, content.encode(saved_as)), Wanted(["text"]), None, named)
+        assert [piece.content for piece in pieces] == ["café"]
+    for wrong in ("ansi-ish", "hex", 8):
+        with pytest.raises(ValueError, match="encoding="):
+            sz.fit(tmp_path / name, encoding=wrong)
+
+
+def test_a_declared_delimiter_keeps_commas_in_the_only_column(read, tmp_path):
+    assert read(written(tmp_path / "a.csv", "sep=;\ntext\nw1 , w2\n"))[0] == [[1, 0, 2]]
+
+
+def said(role, content):
+    return {"role": role, "content": content}
+
+
+CHATS = [
+    [said("user", "w1 w2"), said("assistant", "w3")],
+    [said("user", "w4"), said("assistant", None)],
+    [said("system", "w5"), said("user", "w6 w5"), said("assistant", "w6 w7")],
+]
+PAIRS = [{"prompt": "w1 w2", "completion": "w3"}, {"prompt": "", "completion": "w4"}]
+PAIRS += [{"prompt": "w5 w6 w5", "completion": "w6 w7"}]
+
+
+def every_holder(records, folder):
+    table, lines = pa.Table.from_pylist(records), "\n".join(map(json.dumps, records))
+    dataset = datasets.Dataset(table)
+    files = [written(folder / "a.jsonl", lines), written(folder / "a.parquet", table)]
+    tables = [table, table.to_pydict(), table.to_pandas(), pl.from_arrow(table)]
+    return [
+        *files,
+        *tables,
+        records,
+        iter(records),
+        dataset,
+        dataset.to_iterable_dataset(),
+        dataset.with_transform(dict),
+    ]
+
+
+def test_a_chat_is_one_document_of_what_was_said(read, tmp_path):
+    for data in every_holder([{"id": 1, "messages": chat} for chat in CHATS], tmp_path):
+        assert read(data)[0] == DOCUMENTS
+    parts = [[said("user", [{"type": "image"}, {"type": "text", "text": text}])] for text in TEXTS]
+    share_gpt = [[{"from": "human", "value": text}] for text in TEXTS]
+    as_json = datasets.Features({"turns": datasets.List(datasets.Json())})
+    for chats in (parts, share_gpt):
+        for data in ({"turns": chats}, datasets.Dataset.from_dict({"turns": chats}, as_json)):
+            assert read(data, "turns")[0] == DOCUMENTS
+    assert read(written(tmp_path / "bare.jsonl", "\n".join(map(json.dumps, CHATS))))[0] == DOCUMENTS
+
+
+def test_several_columns_are_joined_row_by_row(read, tmp_path):
+    as_csv = written(tmp_path / "a.csv", pd.DataFrame(PAIRS)[["completion", "prompt"]].to_csv())
+    for data in (*every_holder(PAIRS, tmp_path), as_csv):
+        assert read(data, ["prompt", "completion"])[0] == DOCUMENTS
+    for data in (*every_holder(PAIRS, tmp_path), as_csv):
+        with pytest.raises(ValueError, match="no column 'reply'"):
+            read(data, ["prompt", "reply"])
+    assert (
+        read([{"prompt": chat[:1], "completion": chat[1:]} for chat in CHATS], ["prompt", "completion"])[0] == DOCUMENTS
+    )
+    assert read([{"a": "w1"}] * 2000 + [{"b": "w2"}], ["b", "a"])[0] == [[1]] * 2000 + [[2]]
+    with pytest.raises(ValueError, match="column of text"):
+        read({"a": DOCUMENTS, "b": DOCUMENTS}, ["a", "b"])
+
+
+def test_the_advice_for_a_missing_column_names_only_what_can_be_read(read, tmp_path):
+    records = [{"id": 7, "stars": 1.5, "about": {"a": 1}, "my words": text} for text in TEXTS]
+    as_csv = written(
+        tmp_path / "a.csv", "Reviews, January\n" + pd.DataFrame(records)[["id", "stars", "my words"]].to_csv()
+    )
+    for data in (*every_holder(records, tmp_path), as_csv):
+        if not isinstance(data, Iterator):
+            with pytest.raises(ValueError, match="no column 'text': pass --column 'my words' "):
+                read(data)
+        assert read(data, "my words")[0] == DOCUMENTS
+    with pytest.raises(ValueError, match=r"choose from \['prompt', 'completion'\].* several"):
+        read(PAIRS)
+
+
+def test_a_line_of_gigabytes_is_refused_once_the_limit_is_read(read, tmp_path, monkeypatch):
+    monkeypatch.setattr(delimited, "_MAX_ROW_CHARACTERS", 1 << 16)
+    megabyte = pa.compress(b"a" * 2**20, "zstd", asbytes=True)
+    for head, message in ((b"text\n", "past the limit"), (b"", "no line names its columns")):
+        # The end is no zstd, so reading on to it would give another message.
+        path = written(tmp_path / "a.csv.zst", pa.compress(head, "zstd", asbytes=True) + megabyte * 3000 + b"garbage")
+        with pytest.raises(ValueError, match=message):
+            read(path)
+
+
 def test_a_quote_in_a_tsv_swallows_no_rows(read, tmp_path):
     for last in ("w5 w6", 'w5 " w6'):
         path = written(tmp_path / "a.tsv", f'id\ttext\n0\t" w1\n1\tw4\n2\t{last}\n')
@@ -96,9 +208,11 @@ def test_a_stray_quote_anywhere_swallows_no_rows(place, tmp_path):
     cells = ["w1 w2 w3 w4"] * 30_000
     cells[place] = '"w5'
     lines = "\n".join(["text", *cells])
-    assert [piece.content for piece in corpus.Corpus(written(tmp_path / "a.tsv", lines), ["text"], None)] == cells
+    assert [
+        piece.content for piece in corpus.Corpus(written(tmp_path / "a.tsv", lines), Wanted(["text"]), None)
+    ] == cells
     with pytest.raises(ValueError, match=f"row at line {place + 2} has a quoted cell that is not closed"):
-        list(corpus.Corpus(written(tmp_path / "a.csv", lines), ["text"], None))
+        list(corpus.Corpus(written(tmp_path / "a.csv", lines), Wanted(["text"]), None))
 
 
 def test_a_long_quoted_cell_is_read_and_the_limit_of_csv_is_put_back(read, tmp_path):
@@ -115,7 +229,7 @@ def test_a_json_file_may_be_one_record(read, tmp_path):
 
 
 def test_the_space_after_a_comma_is_no_text(tmp_path):
-    pieces = corpus.Corpus(written(tmp_path / "a.csv", 'id, text\n0, w1 w2\n1, "w3, w4"'), ["text"], None)
+    pieces = corpus.Corpus(written(tmp_path / "a.csv", 'id, text\n0, w1 w2\n1, "w3, w4"'), Wanted(["text"]), None)
     assert [piece.content for piece in pieces] == ["w1 w2", "w3, w4"]
 
 
@@ -240,7 +354,7 @@ def test_an_endless_stream_is_cut_short(read, monkeypatch):
 
 def test_a_loader_of_a_stream_is_a_stream():
     stream = datasets.Dataset(TABLE).to_iterable_dataset()
-    assert corpus.Corpus(torch.utils.data.DataLoader(stream), ["text"], None).is_stream
+    assert corpus.Corpus(torch.utils.data.DataLoader(stream), Wanted(["text"]), None).is_stream
 
 
 @pytest.mark.parametrize(
@@ -255,7 +369,7 @@ def test_a_loader_of_a_stream_is_a_stream():
     ids=range(5),
 )
 def test_a_refusal_quotes_no_cell(name, content, read, tmp_path):
-    with pytest.raises(ValueError, match="cannot be read") as refusal:
+    with pytest.raises(ValueError, match=r"cannot be read|has no column") as refusal:
         read(written(tmp_path / name, content))
     assert "secret" not in str(refusal.value)
 
@@ -265,18 +379,22 @@ def test_a_refusal_quotes_no_cell(name, content, read, tmp_path):
     [
         ("a", "w1", "cannot be told from its name: give --format"),
         ("a.txt.xz", "w1", "cannot be told from its name"),
-        ("a.txt", "café".encode("cp1252"), "another encoding than UTF-8"),
-        ("a.txt", "text".encode("utf-16"), "another encoding than UTF-8"),
+        ("a.txt", "café".encode("cp1252"), "another encoding .* --encoding"),
+        ("a.csv", "text\nw1".encode("utf-16-le"), "UTF-16 with no byte-order mark"),
+        ("a.csv", "text\n" + "w1," * 2000, "line 2 is past the limit"),
+        ("a.csv", "text\n" + '"w1\n",' * 2000, "line 2 is past the limit"),
+        ("a.csv", "Title\n\nid,text\n1,w1\n2,w1,w2", "line 5 has 3 cells"),
+        ("a.csv", "id,type,body\n1,text,w1\n2,image,w2", r"no column 'text': choose from \['type', 'body'\]"),
+        ("a.csv", "type,body\ntext,w1\ntext,w2", "no column 'text'"),
         ("a.txt", "text".encode("utf-16-le"), "UTF-16"),
         ("a.txt.gz", gzip.compress(LINES.encode())[:-12], "a.txt.gz cannot be read"),
         ("a.txt.zst", "w1 w2 w3", "a.txt.zst cannot be read"),
-        ("a.csv", "body\nw1", r"no column 'text'.*\['body'\]"),
-        ("a.csv", "My export\nid,text\n1,w1", "lines above the header"),
         ("a.txt", gzip.compress(b"w1"), "If it is compressed"),
         ("a.csv", "text\nw1\n" + "w1 " * 1000, "line 3 has a cell that is past the limit"),
         ("a.csv", "id,text\n1,w1,w2", "line 2 has 3 cells, and the header 2"),
         ("a.csv", 'text\n"[1, 2]"', "holds numbers"),
-        ("a.jsonl", '{"body": "w1"}', r"no column 'text'.*\['body'\]"),
+        ("a.jsonl", '{"id": 1, "data": {"text": "w1"}}', r"none of \['id', 'data'\] holds text"),
+        ("a.csv", "1,w1 w2 w3 w4 w5\n2,w1", "Add a header, or give --format text"),
         ("a.jsonl", '{"text": "w1"}\n{"text": \n', "line 2 is not valid JSON"),
         ("a.jsonl", '["w1", "w2"]\n["w3"]', "must hold integers"),
         ("a.csv", 'text\n"w1 \\"w2\\""', "double each quote"),
@@ -293,6 +411,7 @@ def test_a_refusal_quotes_no_cell(name, content, read, tmp_path):
 def test_refusals(name, content, message, read, tmp_path, monkeypatch):
     monkeypatch.setattr(readers, "_MAX_JSON_CHARACTERS", 1000)
     monkeypatch.setattr(delimited, "_MAX_CELL_CHARACTERS", 1000)
+    monkeypatch.setattr(delimited, "_MAX_ROW_CHARACTERS", 4000)
     with pytest.raises(ValueError, match=message):
         read(written(tmp_path / name, content))
 

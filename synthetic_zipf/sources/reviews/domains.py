@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from typing import Any, ClassVar
 from synthetic_zipf.foundations.refusals import brief, not_allowed, unknown
 from synthetic_zipf.parameters.compound import Compound
 from synthetic_zipf.sources.reviews import word_files
+from synthetic_zipf.sources.reviews.wording import check_wording
 
 _LISTS = ("nouns", "plural_nouns", "pos_adj", "neg_adj")
 _IGNORED_LISTS = ("verbs",)
@@ -23,14 +23,6 @@ MAX_CHARACTERS = 60
 _MAX_DOMAINS = 100
 _FORMULA_STARTS = ("=", "+", "-", "@")
 _NOT_IN_FILE_NAMES = '<>:"/\\|?*'
-
-# Frames have "the {noun}" and "the {adjective} {noun}". "No good" and "all right" can follow "the"; "a joy" cannot.
-_ARTICLE = re.compile(r"the$|(the|an?)(?= )", re.IGNORECASE)
-_DETERMINER = re.compile(
-    rf"{_ARTICLE.pattern}|(this|that|these|those|my|your|his|her|its|our|their|whose|which|what|some|any|no|each|every"
-    r"|either|neither|another|both|all|such|enough|much)(?= )",
-    re.IGNORECASE,
-)
 
 
 @dataclass(frozen=True, repr=False)
@@ -92,8 +84,10 @@ class Domains(Compound):
         return [d.name if d == built_in_domains().get(d.name) else {d.name: d.word_lists()} for d in value]
 
     def from_json(self, value: list[Any]) -> list[Any]:
-        """Release 0.1.0 let words begin with an article, and what it stored must still open."""
-        return [item if isinstance(item, str) else _domain(*next(iter(item.items()))) for item in value]
+        """Earlier releases took words with articles and list marks, and what they stored must still open."""
+        return [
+            item if isinstance(item, str) else _domain(*next(iter(item.items())), was_stored=True) for item in value
+        ]
 
     def from_flag(self, given: list[str]) -> list[Any]:
         items: list[Any] = []
@@ -113,24 +107,12 @@ def _domains(content: Any) -> list[Domain]:
         raise ValueError(
             "word lists go under a domain's name, as in {cars: {nouns: [...], pos_adj: [...], neg_adj: [...]}}."
         )
-    domains = [_domain(name, lists) for name, lists in content.items()]
-    for domain in domains:
-        _check_no_determiners(domain)
-    return domains
+    if len(content) > _MAX_DOMAINS:
+        raise ValueError(f"there are {len(content):,} domains: give from 1 to {_MAX_DOMAINS}.")
+    return [_domain(name, lists) for name, lists in content.items()]
 
 
-def _check_no_determiners(domain: Domain) -> None:
-    for key, words in domain.word_lists().items():
-        for word in words:
-            if found := (_DETERMINER if "nouns" in key else _ARTICLE).match(word):
-                plurals = " Plurals go in plural_nouns." if key == "nouns" else ""
-                raise ValueError(
-                    f"Domain {domain.name!r}, {key}, has {word!r}, which would be written as {'the ' + word!r}: "
-                    f"drop {found[0]!r}, or join it with a hyphen if it is part of a name.{plurals}"
-                )
-
-
-def _domain(name: Any, lists: Any) -> Domain:
+def _domain(name: Any, lists: Any, was_stored: bool = False) -> Domain:
     name = _text(name, "A domain's name")
     where = f"Domain {name!r}"
     if any(character in name for character in _NOT_IN_FILE_NAMES):
@@ -145,6 +127,9 @@ def _domain(name: Any, lists: Any) -> Domain:
             words[key] = _words(entries, f"{where}, {key}", words[key])
         elif key not in _IGNORED_LISTS:
             raise unknown(f"word list (in domain {name!r})", given_key, _LISTS)
+    if not was_stored:
+        for key in _LISTS:
+            check_wording(words[key], key, f"{where}, {key}")
 
     for first, second in (("pos_adj", "neg_adj"), ("nouns", "plural_nouns")):
         if both := _shared(words[first], words[second]):

@@ -6,10 +6,12 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
+import webencodings
 import yaml
 
 SUFFIXES = (".yaml", ".yml", ".json")
 _MAX_BYTES = 10**7
+_TOO_DEEP = "it is nested too deeply: give each domain its lists of words, and nothing below those."
 
 
 class _TextLoader(yaml.BaseLoader):
@@ -34,6 +36,8 @@ def parse_json(text: str) -> Any:
         return json.loads(text, object_pairs_hook=_without_repeats, parse_int=str, parse_float=str)
     except json.JSONDecodeError as error:
         raise ValueError(f"line {error.lineno}, column {error.colno} is not valid JSON: {error.msg}.") from None
+    except RecursionError:
+        raise ValueError(_TOO_DEEP) from None
 
 
 def parse_yaml(text: str) -> Any:
@@ -41,13 +45,15 @@ def parse_yaml(text: str) -> Any:
         return yaml.load(text, _TextLoader)
     except yaml.MarkedYAMLError as error:
         line = (error.problem_mark or error.context_mark).line  # type: ignore[union-attr]
-        entry = "".join(text.split("\n")[line : line + 1]).strip()[:60]
+        entry = "".join(text.splitlines()[line : line + 1]).strip()[:60]
         raise ValueError(
             f"line {line + 1} ({entry!r}) is not valid YAML: {error.problem}. "
             "Indent with spaces, and put a word with punctuation in quotes."
         ) from None
     except yaml.YAMLError as error:
         raise ValueError(f"{str(error).splitlines()[0]}. Save it as plain UTF-8 text.") from None
+    except RecursionError:
+        raise ValueError(_TOO_DEEP) from None
 
 
 def built_in(name: str) -> Any:
@@ -62,9 +68,9 @@ def read(path: Path) -> Any:
     try:
         if path.stat().st_size > _MAX_BYTES:
             raise ValueError("it is larger than the limit of 10 MB.")
-        text = path.read_text(encoding="utf-8-sig")
+        text, _ = webencodings.decode(path.read_bytes(), "utf-8", errors="strict")
     except UnicodeDecodeError as error:
-        raise ValueError(f"it is not UTF-8 (byte {error.start}): save it as UTF-8.") from None
+        raise ValueError(f"it is not UTF-8 or UTF-16 (byte {error.start}): save it as UTF-8.") from None
     except OSError as error:
         raise ValueError(f"it cannot be read: {error.strerror}.") from None
     return parse_json(text) if path.suffix.lower() == ".json" else parse_yaml(text)

@@ -11,6 +11,7 @@ from sklearn.pipeline import make_pipeline
 import synthetic_zipf as sz
 from synthetic_zipf.sources.reviews import writer
 from synthetic_zipf.sources.reviews.frames import frame_groups
+from synthetic_zipf.sources.reviews.wording import _LIST_MARK
 
 domains = pytest.mark.parametrize("domain", sz.DEFAULT_DOMAINS)
 
@@ -38,12 +39,14 @@ def test_no_text_is_in_two_splits_whatever_the_seed_order_or_name(domain):
     assert len(train | validation | test) == len(train) + len(validation) + len(test)
 
 
-WORD = st.text("cbé2 ,.{}'\"", min_size=1, max_size=6).map(lambda text: " ".join(text.split())).filter(bool)
+WORD = st.text("cbé2 .{}'\"", min_size=1, max_size=6).map(lambda text: " ".join(text.split())).filter(bool)
+WORD = WORD.filter(lambda word: not _LIST_MARK.search(word))
 
 
 @given(st.lists(WORD, min_size=7, max_size=7, unique=True), st.sampled_from(["train", "validation", "test"]))
 def test_the_split_is_a_function_of_the_text_alone(words, split):
     own = {"own": {"nouns": words[:2], "plural_nouns": words[2:3], "pos_adj": words[3:5], "neg_adj": words[5:]}}
+    own["own"]["neg_adj"].append(f"{words[3]}, {words[5]}")
     checksums = {writer._checksum(text) for text in reviews(100, split, domains=own)["text"]}
     assert checksums <= set(writer._SPLIT_CHECKSUMS[split])
 
@@ -51,6 +54,7 @@ def test_the_split_is_a_function_of_the_text_alone(words, split):
 @given(st.lists(WORD, min_size=7, max_size=7, unique=True), st.integers(0, 3))
 def test_a_text_is_classified_as_it_was_written(words, asides):
     own = {"own": {"nouns": words[:2], "plural_nouns": words[2:3], "pos_adj": words[3:5], "neg_adj": words[5:]}}
+    own["own"]["neg_adj"].append(f"{words[3]}, {words[5]}")
     source = sz.DomainText(domains=[own, "tech"], asides=asides)
     rows = source.rows("train", range(24))
     assert np.array_equal(source.classify(rows), rows["label"])

@@ -1,5 +1,7 @@
 import json
+import re
 import unicodedata
+from itertools import product
 
 import datasets
 import pytest
@@ -51,11 +53,43 @@ def test_files_as_people_save_them(name, text, tmp_path):
     assert CLEAN.replace(domains=tmp_path / name) == CLEAN.replace(domains=str(tmp_path / name)) == CLEAN
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_files_saved_as_utf_16(encoding, tmp_path):
+    for name, text in (("a.yaml", TYPED), ("a.json", json.dumps(WORDS, ensure_ascii=False))):
+        (tmp_path / name).write_bytes(f"\ufeff{text}".replace("\n", "\r\n").encode(encoding))
+        assert CLEAN.replace(domains=tmp_path / name) == CLEAN
+
+
+LEFT_OVERS = [
+    "engine,",
+    "engine;",
+    "engine; gearbox",
+    "engine | gearbox",
+    "engine\uff0c",
+    "engine\u3001seat",
+    "engine:",
+]
+LEFT_OVERS += [", engine", "\u2022 engine", "* engine", "\u2013 engine", "1. engine", "gearbox.", "\u201cengine\u201d"]
+
+
+@pytest.mark.parametrize(
+    ("key", "word"), [*product(["nouns", "pos_adj"], LEFT_OVERS), ("plural_nouns", "brakes, seats")]
+)
+def test_what_is_left_of_a_list_typed_another_way_is_refused(key, word):
+    with pytest.raises(ValueError, match=f"{key}, has {re.escape(repr(word))}"):
+        sz.DomainText(domains=own(**{key: ["one", "two", word]}))
+
+
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
         ("a.yaml", TYPED.encode("cp1252"), "not UTF-8"),
-        ("a.yaml", TYPED.encode("utf-16"), "not UTF-8"),
+        ("a.yaml", TYPED.encode("utf-16-le"), "UTF-8"),
+        ("a.yaml", b"[" * 2000 + b"]" * 2000, "nested too deeply"),
+        ("a.yaml", b"a:\n  nouns:\n    " + b"- " * 2000 + b"x", "nested too deeply"),
+        ("a.json", b'{"a":' * 200_000, "nested too deeply"),
+        ("a.yaml", TYPED.replace("- 4k", "- engine,").encode(), "nouns, has 'engine,'.* its ','"),
+        ("a.yaml", TYPED.replace('["{fine}",', "[good; fine;").encode(), "pos_adj, has 'good; fine; so-called"),
         ("a.yaml", b"", "under a domain's name"),
         ("a.yaml", b"nouns: [a, b]", "under a domain's name"),
         ("a.yaml", (TYPED + TYPED).encode(), "'cafés' is given twice"),
@@ -67,6 +101,7 @@ def test_files_as_people_save_them(name, text, tmp_path):
         ("a.json", b'{"a": {"nouns": [], "nouns": []}}', "'nouns' is given twice"),
         ("a.csv", b"nouns", "must end in .yaml"),
     ],
+    ids=lambda value: "" if isinstance(value, bytes) else value,
 )
 def test_a_bad_file_is_named_with_its_entry(name, content, message, tmp_path):
     (tmp_path / name).write_bytes(content)
@@ -102,10 +137,16 @@ def test_refusals(domains, message):
         sz.DomainText(domains=domains)
 
 
-def test_words_that_only_look_like_determiners_pass():
+def test_words_that_only_look_like_determiners_or_lists_pass():
     words = own(
         nouns=["theme park", "A-pillar", "all-wheel drive", "state of the art"],
-        plural_nouns=["many extras"],
+        plural_nouns=[
+            "many extras",
+            "1,000-mile services",
+            "2.5 litre tanks",
+            "cars of Acme Inc.",
+            "owners\u2019 manuals",
+        ],
         neg_adj=["no good", "awful"],
     )
     assert sz.DomainText(domains=words).params()["domains"] == [words]
@@ -117,6 +158,15 @@ def test_a_noun_with_an_article_that_the_first_release_stored_still_opens():
     info = datasets.DatasetInfo(json.dumps({"config": "domain-text", "params": params, "data_version": 1}))
     row = {"text": "The a view is dirty and the the room is noisy.", "label": 0}
     assert sz.source_of(datasets.Dataset.from_list([row], info=info)).fingerprint() == "a803cd0a2658bfa1"
+
+
+def test_a_word_with_a_comma_that_a_release_stored_still_opens():
+    cars = {"nouns": ["engine,", "gearbox,"], "pos_adj": ["good", "fine"], "neg_adj": ["bad", "poor"]}
+    info = datasets.DatasetInfo(
+        json.dumps({"config": "domain-text", "params": {"domains": [{"cars": cars}]}, "data_version": 1})
+    )
+    source = sz.source_of(datasets.Dataset.from_list([{"domain": "cars"}], info=info))
+    assert source.params()["domains"] == [{"cars": cars}]
 
 
 def test_punctuation_stays_text():

@@ -1,0 +1,77 @@
+"""The text of each row of a table: a string, a chat's messages, or several such columns joined."""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from synthetic_zipf.entropy.blocks import is_missing, is_text
+from synthetic_zipf.entropy.columns import Batch
+from synthetic_zipf.entropy.containers import arrow_array, is_arrow, is_numeric_array
+
+_BETWEEN_PARTS = "\n"
+_TEXT_KEYS = ("content", "value", "text")  # Of a message, of one in ShareGPT's form, and of a part of its content.
+_SPEAKER_KEYS = ("role", "from")
+
+
+def holds_text(batch: Batch) -> bool:
+    """Whether a batch is read as text, and not as token ids."""
+    if batch.further or is_text(batch):
+        return True
+    if is_numeric_array(batch.values):
+        return False
+    if is_arrow(batch.values):
+        item = getattr(arrow_array(batch.values[:1]).type, "value_type", pa.null())
+        return pa.types.is_struct(item) or isinstance(item, pa.JsonType)
+    return any(map(_is_chat, batch.values))
+
+
+def texts(batch: Batch) -> Iterator[str]:
+    """Each row's text, which is empty where its cells are."""
+    columns = [_cells(column) for column in (batch.values, *batch.further)]
+    subject = "one of the columns" if batch.further else batch.name or "it"
+    for cells in zip(*columns, strict=True):
+        yield _BETWEEN_PARTS.join([text for cell in cells if (text := _cell_text(cell, subject))])
+
+
+def _cells(column: Any) -> Any:
+    if not is_arrow(column):
+        return column
+    array = arrow_array(column)
+    if isinstance(getattr(array.type, "value_type", None), pa.JsonType):  # As `datasets` keeps messages that differ.
+        return [[json.loads(message) for message in cell or ()] for cell in array.to_pylist()]
+    return array.to_pylist()
+
+
+def _cell_text(cell: Any, subject: str) -> str:
+    if isinstance(cell, str):
+        return cell
+    if isinstance(cell, bytes):
+        return cell.decode()
+    if is_missing(cell) or (isinstance(cell, list | np.ndarray) and not len(cell)):
+        return ""
+    if not _is_chat(cell):
+        raise ValueError(
+            f"{subject} has a cell of type {type(cell).__name__}: "
+            "choose a column of text or of chat messages with --column (or column=)."
+        )
+    return _BETWEEN_PARTS.join(filter(None, map(_message_text, cell)))
+
+
+def _is_chat(cell: Any) -> bool:
+    """Whether a cell is a list of messages, each with its speaker."""
+    if not isinstance(cell, list | tuple | np.ndarray) or is_numeric_array(cell) or not len(cell):
+        return False
+    return all(isinstance(item, Mapping) and any(key in item for key in _SPEAKER_KEYS) for item in cell)
+
+
+def _message_text(message: Mapping[str, Any]) -> str:
+    """What a message says, without its speaker, and without any image or call of a tool."""
+    content = next((message[key] for key in _TEXT_KEYS if message.get(key) is not None), "")
+    if isinstance(content, str):
+        return content
+    parts = content if isinstance(content, list | np.ndarray) else [content]
+    found = (part.get("text") if isinstance(part, Mapping) else part for part in parts)
+    return _BETWEEN_PARTS.join(text for text in found if isinstance(text, str) and text)
