@@ -176,4 +176,5 @@ class Handler(BaseHTTPRequestHandler):
         }
         self.repo.commit({line["value"]["path"]: read[line["key"]](line["value"]) for line in lines})
         url = f"{self.server.url}/datasets/{self.name}/commit/{self.repo.head}"
-        return 200, {"commitUrl": url, "commitOid": self.repo.head}, {}
+        merged = f"{self.server.url}/datasets/{self.name}/discussions/1"  # A pull request lands at once.
+        return 200, {"commitUrl": url, "commitOid": self.repo.head, "pullRequestUrl": merged}, {}

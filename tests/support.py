@@ -36,6 +36,14 @@ def contents(folder):
     return {name: path.read_bytes() for path in files if not (name := str(path.relative_to(folder))).startswith(".")}
 
 
+def checked_out(files, folder):
+    """A folder with those contents."""
+    for path, content in files.items():
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_bytes(content)
+    return folder
+
+
 def fits(observed, expected):
     """The p-value of a chi-square test, with the rare cells pooled."""
     observed, expected = np.ravel(observed), np.ravel(expected)

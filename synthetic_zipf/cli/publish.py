@@ -9,9 +9,10 @@ def add_arguments(parser: Subcommand) -> None:
     parser.add_operand("folder", "a folder that export wrote")
     parser.add_operand("repo_id", "user/repo")
     parser.add_argument("--public", action="store_true", help="create a public repo, or publish to one")
+    parser.add_argument("--overwrite", action="store_true", help="where the Hub's version would stay, replace it")
 
 
 def run(arguments: argparse.Namespace) -> None:
     from synthetic_zipf.hub.publish import publish
 
-    print(publish(arguments.folder, arguments.repo_id, private=not arguments.public))
+    print(publish(arguments.folder, arguments.repo_id, private=not arguments.public, overwrite=arguments.overwrite))

@@ -5,6 +5,7 @@ a directory of their own; one rename of the card then switches readers over; onl
 written before the first visible change, lets the next run finish those steps.
 """
 
+import logging
 import os
 import shutil
 from contextlib import suppress
@@ -12,12 +13,15 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from synthetic_zipf.exports.card.content import check_card_size, updated_card
+from synthetic_zipf.exports.card.block import read_card
+from synthetic_zipf.exports.card.content import check_card_size, edited_entries, updated_card
 from synthetic_zipf.exports.card.editing import Readme
 from synthetic_zipf.exports.manifest import CARD, MANIFEST, Entry, Manifest, Name
 from synthetic_zipf.exports.ownership import check_place, files_seen_by_datasets
 from synthetic_zipf.exports.workspace import Workspace
 from synthetic_zipf.foundations.refusals import unknown
+
+_logger = logging.getLogger(__name__)
 
 
 class _Journal(BaseModel):
@@ -37,6 +41,11 @@ class ExportFolder(Workspace):
     def is_interrupted(self) -> bool:
         return self._journal.exists()
 
+    @property
+    def was_emptied(self) -> bool:
+        """Whether `remove` took the last config, as opposed to its files having been lost."""
+        return self._emptied.exists() and not self.is_interrupted and not (self.path / MANIFEST).exists()
+
     def staging(self, name: str) -> Path:
         """Holds a folder of finished shards for each fingerprint."""
         return self.state / "staging" / name
@@ -45,7 +54,7 @@ class ExportFolder(Workspace):
         path = self.path / CARD
         if path.is_symlink() and not path.exists():
             raise ValueError(f"{path} is a link to a file that is missing: restore that file, or delete the link.")
-        return Readme(path.read_bytes() if path.exists() else b"", str(path))
+        return read_card(path.read_bytes() if path.exists() else b"", str(path))
 
     def check_install(self, name: str, entry: Entry) -> None:
         """Refuses, before any row is drawn, what `install` could not or must not do."""
@@ -71,9 +80,10 @@ class ExportFolder(Workspace):
 
     def install(self, name: str, entry: Entry | None) -> None:
         """Makes the staged shards of `entry` the config `name`; with none, removes that config."""
-        before = Manifest.read(self.path)
-        if not before.configs:
-            before = Manifest(owner_keys=[str(key) for key in self.readme().metadata])
+        readme = self.readme()
+        before = Manifest.read(self.path).beside(readme.metadata)
+        for notice in edited_entries(readme, before):
+            _logger.warning(notice)
         journal = _Journal(name=name, entry=entry, before=before)
         self.write(self._journal, journal.model_dump_json().encode())
         self._finish(journal)
@@ -97,6 +107,10 @@ class ExportFolder(Workspace):
     @property
     def _journal(self) -> Path:
         return self.state / "journal"
+
+    @property
+    def _emptied(self) -> Path:
+        return self.state / "emptied"
 
     def _read_journal(self) -> _Journal:
         try:
@@ -124,6 +138,10 @@ class ExportFolder(Workspace):
         self._put(CARD, card)
         self._delete_stale(journal)
         shutil.rmtree(self.staging(journal.name), ignore_errors=True)
+        if after.configs:
+            self._emptied.unlink(missing_ok=True)
+        else:
+            self._emptied.touch()
         self._journal.unlink()
 
     def _move_in(self, name: str, entry: Entry) -> None:

@@ -6,6 +6,7 @@ they work on entries of any data version.
 
 import json
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
@@ -38,7 +39,7 @@ class Stored(BaseModel):
             data = json.loads(content)
             if (version := data["format_version"]) <= cls.newest_format:
                 return cls.model_validate(data)
-        except (KeyError, TypeError, ValueError) as error:
+        except (KeyError, RecursionError, TypeError, ValueError) as error:
             at = f" at line {error.lineno}" if isinstance(error, json.JSONDecodeError) else ""
             raise ValueError(f"{where} is damaged{at}, or is not ours: restore it, or use a new folder.") from None
         raise ValueError(f"{where} has format version {brief(version)}: upgrade synthetic-zipf to open it.")
@@ -129,8 +130,12 @@ class Manifest(Stored):
     def with_entries(self, entries: dict[str, Entry]) -> "Manifest":
         return Manifest(configs={**self.configs, **entries}, owner_keys=self.owner_keys)
 
-    def without(self, name: str) -> "Manifest":
-        others = {other: entry for other, entry in self.configs.items() if other != name}
+    def beside(self, card_keys: Iterable[Any]) -> "Manifest":
+        """This manifest, for a card with those metadata keys. Until our first config, they are all the owner's."""
+        return self if self.configs else Manifest(owner_keys=[str(key) for key in card_keys])
+
+    def without(self, *names: str) -> "Manifest":
+        others = {other: entry for other, entry in self.configs.items() if other not in names}
         return Manifest(configs=others, owner_keys=self.owner_keys)
 
     def files(self) -> dict[str, Shard]:

@@ -3,15 +3,11 @@
 import re
 from dataclasses import dataclass
 from json import JSONDecodeError
+from typing import Any
 
-from huggingface_hub.errors import HfHubHTTPError
-from huggingface_hub.utils import parse_ratelimit_headers  # type: ignore[attr-defined]
-
-try:  # The client's own HTTP library, which it began to name when it changed it.
-    from huggingface_hub.utils import httpx  # type: ignore[attr-defined]
-except ImportError:
-    import httpx  # type: ignore[import-not-found,no-redef,unused-ignore]
-
+# huggingface_hub sends its requests with one of these, depending on its version.
+_HTTP_LIBRARIES = {"requests", "httpx", "httpx2"}
+_SECONDS_TO_RESET = re.compile(r"\bt\s*=\s*(\d+)")
 _LONGEST_WAIT_SECONDS = 3600
 _CONFLICTS = (409, 412)
 
@@ -33,12 +29,12 @@ class Failure:
 
         cause: BaseException | None = error
         while cause is not None:
-            if isinstance(cause, HfHubHTTPError | httpx.HTTPStatusError):
-                detail = getattr(cause, "server_message", None) or cause.response.text
-                return cls(cause.response.status_code, shown(detail), _asked_wait_seconds(cause.response))
+            if (response := getattr(cause, "response", None)) is not None:
+                detail = getattr(cause, "server_message", None) or response.text
+                return cls(response.status_code, shown(detail), _asked_wait_seconds(response))
             if isinstance(cause, JSONDecodeError):  # The client parses some answers, even a 502 page, before all else.
                 return cls(None, shown(cause.doc))
-            if isinstance(cause, httpx.HTTPError):
+            if _is_from_http_library(cause):
                 return cls(None, shown(cause))
             cause = cause.__cause__
         if not isinstance(error, ConnectionError | TimeoutError | RuntimeError):
@@ -77,8 +73,13 @@ class Failure:
         return ConnectionError(f"{self}. Readers see the old dataset or the new one; publish again {when} to finish.")
 
 
-def _asked_wait_seconds(response: httpx.Response) -> int:
-    # Every answer has a `RateLimit` header, so it means a wait only beside a 429. Its seconds are rounded down.
-    limit = parse_ratelimit_headers(response.headers) if response.status_code == 429 else None
+def _is_from_http_library(error: BaseException) -> bool:
+    return any(kind.__module__.partition(".")[0] in _HTTP_LIBRARIES for kind in type(error).__mro__)
+
+
+def _asked_wait_seconds(response: Any) -> int:
     retry_after = response.headers.get("Retry-After", "")
-    return max(limit.reset_in_seconds + 1 if limit else 0, int(retry_after) if retry_after.isdecimal() else 0)
+    seconds = int(retry_after) if retry_after.isdecimal() else 0
+    # Every answer has a `RateLimit` header, so it means a wait only beside a 429. Its seconds are rounded down.
+    reset = _SECONDS_TO_RESET.search(response.headers.get("RateLimit", ""))
+    return max(seconds, int(reset[1]) + 1) if reset and response.status_code == 429 else seconds

@@ -12,38 +12,43 @@ from huggingface_hub.utils import (  # type: ignore[attr-defined]
     validate_repo_id,
 )
 
-from synthetic_zipf.exports.card.editing import Readme
 from synthetic_zipf.exports.folder import ExportFolder
-from synthetic_zipf.exports.manifest import CARD, Manifest
+from synthetic_zipf.exports.manifest import Manifest
 from synthetic_zipf.exports.verify import verify
+from synthetic_zipf.foundations.refusals import not_allowed
+from synthetic_zipf.hub.change import Change, Request, plan_change
 from synthetic_zipf.hub.failures import Failure
-from synthetic_zipf.hub.prose import PublishedProse
-from synthetic_zipf.hub.remote import Change, Snapshot
+from synthetic_zipf.hub.history import Published
+from synthetic_zipf.hub.remote import Snapshot
 
 _WAITS_SECONDS = (1, 2, 4, 8)
 
 _logger = logging.getLogger(__name__)
 
 
-def publish(folder: str | os.PathLike[str], repo_id: str, *, private: bool = True) -> str:
-    """Verifies `folder`, brings its configs into the dataset repo `repo_id`, and returns the repo's URL.
+def publish(folder: str | os.PathLike[str], repo_id: str, *, private: bool = True, overwrite: bool = False) -> str:
+    """Verifies `folder`, brings its changes into the dataset repo `repo_id`, and returns the repo's URL.
 
-    Creates the repo if need be. It refuses one that holds somebody else's dataset, or whose visibility is not the one
-    asked for. Other configs, other files and edits made to the card on the Hub stay. After any failure, calling it
-    again finishes the job.
+    What the folder changed or removed since it last published goes up: configs, and the card's text and metadata.
+    What was changed on the Hub stays. Where both changed, it warns and keeps the Hub's, unless `overwrite` is true.
+
+    It creates the repo if need be, and refuses one that holds somebody else's dataset, or whose visibility is not the
+    one asked for. After any failure, calling it again finishes the job.
 
     >>> sz.export(sz.Markov(num_samples=100), "to-publish")
     >>> url = sz.publish("to-publish", "user/repo")  # doctest: +SKIP
     """
-    if not isinstance(private, bool):
-        raise ValueError(f"private={private!r} is not allowed: use True or False.")
+    for name, value in {"private": private, "overwrite": overwrite}.items():
+        if not isinstance(value, bool):
+            raise not_allowed(name, value, "True or False")
     validate_repo_id(repo_id)
     if "/" not in repo_id:
         raise ValueError(f"repo_id={repo_id!r} has no owner: write it as 'user/{repo_id}'.")
-    export, manifest = ExportFolder(folder), verify(folder)
-    if not manifest.configs:
-        raise ValueError(f"{folder} holds only flat files, which datasets cannot load: export Parquet to publish.")
-    token = get_token()
+    export, token = ExportFolder(folder), get_token()
+    api = HfApi(token=token)
+    url = f"{api.endpoint}/datasets/{repo_id}"
+    published = Published.read(export, url)
+    manifest = _verified(export, published)
     if token is None:
         raise PermissionError("You are not logged in to the Hub: run `hf auth login`, or set HF_TOKEN.")
     if outdated := [name for name, entry in manifest.configs.items() if entry.is_outdated]:
@@ -51,12 +56,10 @@ def publish(folder: str | os.PathLike[str], repo_id: str, *, private: bool = Tru
             "Export %s again and publish, so that DuckDB and the Hub's search can read it.", ", ".join(outdated)
         )
 
-    api = HfApi(token=token)
-    url = f"{api.endpoint}/datasets/{repo_id}"
-    published, waits = PublishedProse(export, url), list(_WAITS_SECONDS)
+    request, waits = Request(export, manifest, published, overwrite), list(_WAITS_SECONDS)
     while True:
         try:
-            change = _attempt(api, repo_id, private, export, manifest, published)
+            change = _attempt(api, repo_id, private, request)
             break
         except Exception as error:
             failure = Failure.behind(error, token)
@@ -68,29 +71,25 @@ def publish(folder: str | os.PathLike[str], repo_id: str, *, private: bool = Tru
         _logger.warning("%s. Trying again in %d s.", failure, wait)
         time.sleep(wait)
 
-    ours, theirs = (card.metadata.get("license") for card in (export.readme(), Readme(change.card, repo_id)))
-    if ours != theirs:
-        _logger.warning(
-            "The licence of %s stays %s, where this folder has %s: change it on the Hub.", repo_id, theirs, ours
-        )
-    if change.prose == export.readme().prose:
-        published.remember(change.prose)
-    else:
-        _logger.warning(
-            "The prose in %s of %s differs from this folder's, and stays: it was edited on the Hub, or did not come "
-            "from here. To change or delete it, edit it on the Hub.",
-            CARD,
-            repo_id,
-        )
+    change.published.write(export, url)
+    for notice in change.notices:
+        _logger.warning(notice)
     return url
 
 
-def _attempt(
-    api: HfApi, repo_id: str, private: bool, export: ExportFolder, manifest: Manifest, published: PublishedProse
-) -> Change:
+def _verified(export: ExportFolder, published: Published) -> Manifest:
+    if export.was_emptied and published.configs:  # Removing the last config is a change like any other.
+        return Manifest()
+    manifest = verify(export.path)
+    if not manifest.configs:
+        raise ValueError(f"{export.path} holds only flat files, which datasets cannot load: export Parquet to publish.")
+    return manifest
+
+
+def _attempt(api: HfApi, repo_id: str, private: bool, request: Request) -> Change:
     """Starts from what the Hub holds now, so it is right after a lost reply or another person's commit."""
     head = _head(api, repo_id, private)
-    change = Snapshot.take(api, repo_id, head).change(export, manifest, published)
+    change = plan_change(request, Snapshot.take(api, repo_id, head))
     if not change.operations:
         return change
     _validate(api, change.card)
@@ -99,8 +98,9 @@ def _attempt(
     # The client would drop these without a word, and leave a card that lists missing files.
     if ignored := [addition.path_in_repo for addition in additions if addition._should_ignore]:
         raise ValueError(f"The .gitignore of {repo_id} covers {ignored[0]}: remove that rule on the Hub.")
-    message = f"Publish {', '.join(manifest.configs)}"
-    api.create_commit(repo_id, change.operations, commit_message=message, repo_type="dataset", parent_commit=head)
+    api.create_commit(
+        repo_id, change.operations, commit_message=change.summary, repo_type="dataset", parent_commit=head
+    )
     return change
 
 

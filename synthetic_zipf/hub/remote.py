@@ -1,30 +1,16 @@
-"""Reads a dataset repo on the Hub, and works out the one commit that brings an export into it."""
+"""Reads what a dataset repo on the Hub holds."""
 
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
+from huggingface_hub import HfApi
 from huggingface_hub.hf_api import RepoFile
 from huggingface_hub.utils.sha import git_hash
 
-from synthetic_zipf.exports.card.content import check_card_size, updated_card
+from synthetic_zipf.exports.card.block import read_card
 from synthetic_zipf.exports.card.editing import Readme
-from synthetic_zipf.exports.folder import ExportFolder
 from synthetic_zipf.exports.manifest import CARD, MANIFEST, Entry, Manifest, Shard
-from synthetic_zipf.exports.ownership import check_place
-from synthetic_zipf.hub.prose import PublishedProse
-
-Operation = CommitOperationAdd | CommitOperationDelete
-
-
-@dataclass(frozen=True)
-class Change:
-    """What to commit, which may be nothing, and the card that results."""
-
-    operations: list[Operation]
-    card: bytes
-    prose: str
 
 
 @dataclass(frozen=True)
@@ -47,51 +33,30 @@ class Snapshot:
                 return Path(file).read_bytes()
 
         manifest = Manifest.parse(read(MANIFEST), f"{MANIFEST} in {repo_id}") if MANIFEST in files else Manifest()
-        return cls(repo_id, files, read(CARD) if CARD in files else b"", manifest)
+        card = read(CARD) if CARD in files else b""
+        return cls(repo_id, files, card, manifest.beside(read_card(card, f"{CARD} in {repo_id}").metadata))
 
-    def change(self, folder: ExportFolder, local: Manifest, published: PublishedProse) -> Change:
-        """What it takes for the repo to hold every config of `local`."""
-        readme, local_readme = Readme(self.card, f"{CARD} in {self.repo_id}"), folder.readme()
-        for name in local.configs:
-            check_place(name, readme, self.manifest, self.files, self.repo_id)
-        changed = {name: entry for name, entry in local.configs.items() if not self._serves(name, entry, folder.path)}
-        after = self.manifest.with_entries(changed)
+    def readme(self) -> Readme:
+        return read_card(self.card, f"{CARD} in {self.repo_id}")
 
-        before = self.manifest
-        if not readme.exists:
-            readme, before = local_readme, local
-            readme.drop_items(set(readme.described_names()) - local.configs.keys())  # Their files are not uploaded.
-        elif readme.prose != local_readme.prose and self._has_no_edits(readme, published):
-            readme.body = local_readme.body
-        card = updated_card(readme, before, after, place=self.repo_id)
-        check_card_size(card, readme.where)
+    def remaining(self) -> Manifest:
+        """The manifest without the configs that somebody took away, as `datasets.delete_from_hub` does."""
+        listed = self.readme().config_names()
 
-        operations: list[Operation] = []
-        ours = self.manifest.files()
-        for path, shard in Manifest(configs=changed).files().items():
-            if not self._holds(path, shard, ours.get(path), folder.path):
-                if path in self.files and path not in ours:
-                    raise ValueError(f"{path} in {self.repo_id} is in the way and is not ours: use another name.")
-                operations.append(CommitOperationAdd(path, folder.path / path))
-        operations += [CommitOperationDelete(p) for p in sorted(ours.keys() - after.files().keys()) if p in self.files]
-        if after != self.manifest:
-            operations.append(CommitOperationAdd(MANIFEST, after.to_bytes()))
-        if card != self.card:
-            operations.append(CommitOperationAdd(CARD, card))
-        return Change(operations, card, readme.prose)
+        def is_gone(name: str) -> bool:
+            has_files = any(path in self.files for path in self.manifest.configs[name].files(name))
+            # A card that lists no config at all hides none: it has lost its metadata, and gets it back.
+            return not has_files or (bool(listed) and name not in listed)
 
-    def _has_no_edits(self, readme: Readme, published: PublishedProse) -> bool:
-        """A repo with no config of ours may be a new one under an old name, whatever the folder remembers."""
-        return published.matches(readme.prose) if self.manifest.configs else not readme.prose
+        return self.manifest.without(*filter(is_gone, self.manifest.configs))
 
-    def _serves(self, name: str, entry: Entry, folder: Path) -> bool:
-        """Another pyarrow writes the same rows as other bytes, which is no reason to upload them again."""
-        remote = self.manifest.configs.get(name)
-        if remote is None or not remote.serves_for(entry):
-            return False
-        return all(self._holds(path, shard, shard, folder) for path, shard in remote.files(name).items())
+    def serves(self, name: str, entry: Entry, folder: Path) -> bool:
+        """Whether the config `name` has the rows of `entry`, though another pyarrow wrote them as other bytes."""
+        remote = self.manifest.configs[name]
+        is_intact = (self.holds(path, shard, shard, folder) for path, shard in remote.files(name).items())
+        return remote.serves_for(entry) and all(is_intact)
 
-    def _holds(self, path: str, shard: Shard, recorded: Shard | None, folder: Path) -> bool:
+    def holds(self, path: str, shard: Shard, recorded: Shard | None, folder: Path) -> bool:
         """Whether the repo has that very shard, where its manifest has `recorded`."""
         file = self.files.get(path)
         if file is None or file.size != shard.bytes:

@@ -1,6 +1,7 @@
 import json
 import re
 import shlex
+import shutil
 
 import datasets
 import pytest
@@ -8,7 +9,7 @@ from huggingface_hub import DatasetCard
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
-from support import contents, python, records, stock
+from support import ROOT, contents, python, records, stock
 
 import synthetic_zipf as sz
 from synthetic_zipf.cli import main
@@ -134,6 +135,56 @@ def test_the_owners_prose_and_metadata_stay(mark, newline, tmp_path):
     assert text.endswith("A later note.")
     assert set(OWN_CARD.splitlines()) <= set(text.splitlines())
     assert stock(tmp_path) == records(SMALL.replace(seed=1))
+
+
+@pytest.mark.parametrize("release", [None, "format-1", "format-2"])
+@pytest.mark.parametrize("own", ["# Our fixtures\n\nWe test our **loader** with these.\n\n", "# Our fixtures\n\n"])
+def test_a_rewritten_title_and_introduction_stay(release, own, tmp_path):
+    card = tmp_path / "README.md"
+    if release:
+        shutil.copytree(ROOT / "tests/released" / release, tmp_path, dirs_exist_ok=True)
+    else:
+        sz.export(SMALL, tmp_path)
+    card.write_text(re.sub(r"# Synthetic Zipf\n.*?real text\.\n\n", own, card.read_text(), flags=re.DOTALL))
+    for source in (sz.DomainText(num_samples=5), SMALL.replace(seed=1)):
+        sz.export(source, tmp_path)
+        assert DatasetCard.load(card).text.lstrip().startswith(f"{own}<!-- synthetic-zipf:start")
+        assert "# Synthetic Zipf" not in card.read_text()
+
+
+@pytest.mark.parametrize("release", [None, "format-1", "format-2"])
+def test_an_edit_in_our_block_is_refused_and_not_erased(release, tmp_path):
+    card = tmp_path / "README.md"
+    if release:
+        shutil.copytree(ROOT / "tests/released" / release, tmp_path, dirs_exist_ok=True)
+    else:
+        sz.export(SMALL, tmp_path)
+    card.write_text(card.read_text().replace("It teaches", "Mind you, it teaches"))
+    before = contents(tmp_path)
+    with pytest.raises(ValueError, match="edited between the two synthetic-zipf comments"):
+        sz.export(sz.DomainText(num_samples=5), tmp_path)
+    assert contents(tmp_path) == before
+    card.write_text(re.sub(r"(?<=block\) -->).*(?=\n<!-- synthetic-zipf:end)", "", card.read_text(), flags=re.DOTALL))
+    sz.export(sz.DomainText(num_samples=5), tmp_path)
+    assert "## `domain-text`" in card.read_text()
+
+
+def test_formatting_is_no_edit_and_the_place_to_load_from_stays(tmp_path):
+    card = tmp_path / "README.md"
+    sz.export(SMALL, tmp_path)
+    formatted = card.read_text().replace("|---|", "| :-- |").replace("It teaches", "It\nteaches")
+    card.write_text(formatted.replace("path/to/this/folder", "tests/data"))
+    sz.export(sz.DomainText(num_samples=5), tmp_path)
+    assert 'load_dataset("tests/data", "markov")' in card.read_text()
+
+
+def test_an_edit_to_our_entry_is_named_as_it_is_undone(tmp_path, caplog):
+    card = tmp_path / "README.md"
+    sz.export(SMALL, tmp_path)
+    card.write_text(card.read_text().replace("  data_files:", "  columns: [labels]\n  data_files:"))
+    sz.export(SMALL, tmp_path)
+    assert "does not keep your edit to columns" in caplog.text
+    assert stock(tmp_path) == records(SMALL)
 
 
 def test_general_metadata_follows_the_export_until_the_owner_changes_it(tmp_path):

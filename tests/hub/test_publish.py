@@ -3,7 +3,6 @@
 import itertools
 import json
 import os
-import re
 import subprocess
 import sys
 import time
@@ -11,7 +10,7 @@ import time
 import huggingface_hub
 import pytest
 from hub_standin import TOKEN
-from support import contents, python, records, stock
+from support import checked_out, contents, python, records, stock
 
 import synthetic_zipf as sz
 from synthetic_zipf.cli import main
@@ -26,13 +25,6 @@ TEXT = sz.DomainText(num_samples=9, num_eval_samples=0)
 def exported(folder, *sources):
     for source in sources:
         sz.export(source, folder)
-    return folder
-
-
-def checked_out(files, folder):
-    for path, content in files.items():
-        (folder / path).parent.mkdir(parents=True, exist_ok=True)
-        (folder / path).write_bytes(content)
     return folder
 
 
@@ -120,52 +112,6 @@ def test_from_another_folder_only_our_stale_shards_go(hub, tmp_path):
     copy = checked_out(repo.files, tmp_path / "copy")
     sz.verify(copy)
     assert (stock(copy), stock(copy, "domain-text")) == (records(NEW), records(TEXT))
-
-
-def test_local_prose_goes_up_where_the_hub_has_none(hub, tmp_path, caplog):
-    (tmp_path / "README.md").write_bytes(b"My prose.\r\n")
-    exported(tmp_path, OLD)
-    bare, licensed = hub.create("user/bare"), hub.create("user/licensed")
-    licensed.commit({"README.md": b"---\nlicense: mit\n---\n"})
-    for name, repo in (("user/bare", bare), ("user/licensed", licensed)):
-        sz.publish(tmp_path, name)
-        assert b"My prose." in repo.files["README.md"]
-    assert b"license: mit" in licensed.files["README.md"]
-    assert caplog.text.count("The licence of") == caplog.text.count("user/licensed stays mit") == 1
-    assert b"\r" not in licensed.files["README.md"]
-
-
-@pytest.mark.parametrize(
-    ("here", "there", "published", "is_reported"),
-    [
-        ("", "First.", "", False),
-        ("Second.", "First.", "Second.", False),
-        ("", "Edited.", "Edited.", True),
-        ("Second.", "Edited.", "Edited.", True),
-        ("First.", "", "", True),
-        ("Edited.", "Edited.", "Edited.", False),
-    ],
-)
-def test_published_prose_follows_the_folder_until_it_is_edited_on_the_hub(
-    here, there, published, is_reported, hub, tmp_path, caplog
-):
-    card = tmp_path / "README.md"
-    card.write_text("First.\n")
-    sz.publish(exported(tmp_path, OLD), REPO)
-    repo = hub.repos[REPO]
-    repo.commit({"README.md": repo.files["README.md"].replace(b"First.", there.encode())})
-    card.write_text(card.read_text().replace("First.", here))
-    sz.publish(tmp_path, REPO)
-    assert "".join(re.findall(r"First\.|Second\.|Edited\.", repo.files["README.md"].decode())) == published
-    assert ("edited on the Hub" in caplog.text) == is_reported
-
-
-def test_a_folder_cannot_delete_prose_that_another_published(hub, tmp_path, caplog):
-    (exported(tmp_path / "a", OLD) / "README.md").write_text("First.\n")
-    sz.publish(exported(tmp_path / "a", OLD), REPO)
-    sz.publish(exported(tmp_path / "b", NEW), REPO)
-    assert b"First." in hub.repos[REPO].files["README.md"]
-    assert "did not come from here" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -1,49 +1,45 @@
-"""What the dataset card says of a manifest: its metadata, and our block of prose."""
+"""Brings a dataset card up to date with a manifest, and checks that it lists the manifest's rows."""
 
 import json
 from contextlib import suppress
-from functools import cache
 from typing import Any
 
-import jinja2
-
+from synthetic_zipf.exports.card.block import update_block
 from synthetic_zipf.exports.card.editing import Readme
+from synthetic_zipf.exports.card.parts import DEFAULT_CONFIG, filled_in, key_part, parts_of, set_part
 from synthetic_zipf.exports.manifest import Entry, Manifest
 
 _MAX_BYTES = 999_000  # Under 1 MB, with room for sizes that are known only once the shards are written.
-_CONFIG_KEYS = {"config_name", "data_files", "default"}
-_SIZE_NAMES = ("1K", "10K", "100K", "1M", "10M", "100M", "1B", "10B", "100B", "1T")
+_MOST_NAMED_IN_FORMAT_1 = 128  # For more shards, its card gave a pattern.
 
 
-@cache
-def template(name: str) -> jinja2.Template:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("synthetic_zipf.exports.card"), undefined=jinja2.StrictUndefined, trim_blocks=True
-    )
-    return environment.get_template(name)
-
-
-def updated_card(readme: Readme, before: Manifest, after: Manifest, place: str = "path/to/this/folder") -> bytes:
-    """`readme`, which described `before`, made to describe `after`. Readers are told to load it from `place`."""
+def updated_card(readme: Readme, before: Manifest, after: Manifest, place: str | None = None) -> bytes:
+    """Makes `readme`, which described `before`, describe `after`. Readers are told to load it from `place`."""
     gone = before.configs.keys() - after.configs.keys()
-    needs_default = not readme.config_names() or any(readme.item("configs", name).get("default") for name in gone)
+    default = readme.default_config
+    # Without a default, the owner chose to have none, unless it went with a config that they deleted by hand.
+    needs_default = default in gone if default else not readme.config_names() or bool(gone - {*readme.config_names()})
     readme.drop_items(gone)
-
-    # The owner may change or delete any of these keys, and from then on it is theirs.
-    previous, current = _general_metadata(before) if readme.exists else {}, _general_metadata(after)
     if after.configs or not readme.config_names():  # Any config that is left keeps its licence.
-        for key in previous | current:
-            if readme.metadata.get(key) == previous.get(key) and key not in before.owner_keys:
-                readme.set(key, current.get(key))
+        _fill_in(readme, before, after)
 
-    for number, (name, entry) in enumerate(after.configs.items()):
-        config: dict[str, Any] = {"config_name": name, "data_files": _data_files(name, entry)}
-        if readme.item("configs", name).get("default") or (needs_default and number == 0):
-            config["default"] = True
-        readme.put_item("configs", config)
+    for name, entry in after.configs.items():
+        flag = {"default": True} if name == default else {}
+        readme.put_item("configs", _config(name, entry) | flag)
         readme.put_item("dataset_info", _dataset_info(name, entry))
-    readme.set_block(template("card.jinja").render(entries=after.configs, place=place) if after.configs else "")
+    if needs_default and after.configs:
+        readme.default_config = next(iter(after.configs))
+    update_block(readme, before, after, place)
     return readme.to_bytes()
+
+
+def _fill_in(readme: Readme, before: Manifest, after: Manifest) -> None:
+    """Updates each part that still has the value which we gave it. Any other is the owner's."""
+    previous, current = filled_in(before) if readme.exists else {}, filled_in(after)
+    found, skipped = parts_of(readme), {DEFAULT_CONFIG, *map(key_part, before.owner_keys)}
+    for name in previous | current:
+        if name not in skipped and found.get(name) == previous.get(name):
+            set_part(readme, name, current.get(name))
 
 
 def check_card_size(card: bytes, where: str) -> None:
@@ -56,29 +52,43 @@ def check_card_size(card: bytes, where: str) -> None:
 
 def card_lists(readme: Readme, name: str, entry: Entry) -> bool:
     """Whether the card leads `datasets` to exactly the rows of `entry`."""
-    accepted = (_data_files(name, entry), _data_files(name, entry, most_named=128))  # The second is of format 1.
-    info = dict(readme.item("dataset_info", name))
+    config, info = _differing_keys(readme, name, entry)
+    # Any further key under `configs`, such as `filters`, goes to the reader. Under `dataset_info` it changes no row.
+    return not config and not info & _dataset_info(name, entry).keys()
+
+
+def edited_entries(readme: Readme, manifest: Manifest) -> list[str]:
+    """A notice for each of our configs whose entries have keys that somebody added or changed."""
+    notices = []
+    for name, entry in manifest.configs.items():
+        config, info = _differing_keys(readme, name, entry)
+        keys = (config & readme.item("configs", name).keys()) | (info & readme.item("dataset_info", name).keys())
+        if keys:
+            notices.append(
+                f"The metadata of {name} is generated, so this does not keep your edit to "
+                f"{', '.join(sorted(map(str, keys)))} in {readme.where}."
+            )
+    return notices
+
+
+def _differing_keys(readme: Readme, name: str, entry: Entry) -> tuple[set[str], set[str]]:
+    """Where the config's items under `configs` and under `dataset_info` are not what we write."""
+    config, info = dict(readme.item("configs", name)), dict(readme.item("dataset_info", name))
+    config.pop("default", None)
+    if config.get("data_files") == _data_files(name, entry, _MOST_NAMED_IN_FORMAT_1):
+        config["data_files"] = _data_files(name, entry)
     with suppress(ValueError):  # A formatter may have reordered the manifest's keys.
         if json.loads(str(info.get("description"))) == json.loads(entry.description()):
             info["description"] = entry.description()
-    is_described = all(info.get(key) == value for key, value in _dataset_info(name, entry).items())
-    config = readme.item("configs", name)  # Any further key, such as `filters`, goes to the reader.
-    return is_described and config.get("data_files") in accepted and config.keys() <= _CONFIG_KEYS
+
+    def differing(found: dict[str, Any], ours: dict[str, Any]) -> set[str]:
+        return {key for key in found | ours if key not in ours or found.get(key) != ours[key]}
+
+    return differing(config, _config(name, entry)), differing(info, _dataset_info(name, entry))
 
 
-def _general_metadata(manifest: Manifest) -> dict[str, Any]:
-    if not manifest.configs:
-        return {}
-    rows = sum(shard.rows for shard in manifest.files().values())
-    above = sum(rows >= 10 ** (3 + i) for i in range(len(_SIZE_NAMES)))
-    size = "n>1T" if above == len(_SIZE_NAMES) else "<".join([*_SIZE_NAMES[:above][-1:], "n", _SIZE_NAMES[above]])
-    return {
-        "pretty_name": "Synthetic Zipf",
-        "license": "apache-2.0",
-        "tags": ["synthetic", "zipf", "entropy", "testing"],
-        "task_categories": sorted({entry.task for entry in manifest.configs.values()}),
-        "size_categories": [size],
-    }
+def _config(name: str, entry: Entry) -> dict[str, Any]:
+    return {"config_name": name, "data_files": _data_files(name, entry)}
 
 
 def _data_files(name: str, entry: Entry, most_named: int | None = None) -> list[dict[str, Any]]:

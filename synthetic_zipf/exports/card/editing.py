@@ -11,12 +11,13 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 from ruamel.yaml.scalarstring import SingleQuotedScalarString
 
+CONFIG_LISTS = ("configs", "dataset_info")
+
 _START = "<!-- synthetic-zipf:start (generated; write your own text outside this block) -->"
 _END = "<!-- synthetic-zipf:end -->"
-_BLOCK = re.compile(r"^<!-- synthetic-zipf:start.*?^<!-- synthetic-zipf:end -->", re.DOTALL | re.MULTILINE)
+_BLOCK = re.compile(r"^<!-- synthetic-zipf:start[^\n]*(.*?)^<!-- synthetic-zipf:end -->", re.DOTALL | re.MULTILINE)
 _MARKER = re.compile(r"^<!-- synthetic-zipf:(start|end)", re.MULTILINE)
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*(?:\n|\Z)", re.DOTALL | re.MULTILINE)
-_LISTS = ("configs", "dataset_info")
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _RESOLVER: Any = yaml.resolver.Resolver()
 
@@ -35,9 +36,12 @@ class Readme:
         text = re.sub(r"\r\n?", "\n", text)
         front = _FRONT_MATTER.match(text)
         self._header = text[: front.end()] if front else ""
-        self.body = text[len(self._header) :]
-        if _MARKER.findall(self.body) not in ([], ["start", "end"]):
+        body = text[len(self._header) :]
+        block = _BLOCK.search(body)
+        if _MARKER.findall(body) != (["start", "end"] if block else []):
             raise ValueError(f"{where} has unpaired synthetic-zipf markers: restore both, or delete the whole block.")
+        # These three are kept as they were typed, white space and markers included.
+        self._above, self._block, self._below = body.partition(block[0]) if block else (body, "", "")
 
         self._yaml = front[1] if front else ""
         self._editable: Any = None
@@ -47,17 +51,54 @@ class Readme:
             """The metadata as `datasets` reads it. Change it through the methods below."""
         except yaml.YAMLError as error:
             raise self._invalid(error) from None
-        if not isinstance(self.metadata, dict) or not all(isinstance(e, dict) for k in _LISTS for e in self._items(k)):
+        if not isinstance(self.metadata, dict) or not all(
+            isinstance(e, dict) for k in CONFIG_LISTS for e in self._items(k)
+        ):
             raise ValueError(f"The metadata of {where} is not a dataset card's: see the lines between its --- marks.")
-        for key in _LISTS:
+        for key in CONFIG_LISTS:
             if twice := [name for name, count in Counter(map(_name, self._items(key))).items() if count > 1]:
                 raise ValueError(f"{where} has the config {twice[0]!r} twice under {key}: delete one.")
 
     @property
-    def prose(self) -> str:
-        """What the owner wrote, before and after our block."""
-        parts = (part.strip() for part in _BLOCK.split(self.body))
-        return "\n\n".join(filter(None, parts))
+    def text_above(self) -> str:
+        """The prose before our block, or all of it if there is no block."""
+        return _trimmed(self._above)
+
+    @text_above.setter
+    def text_above(self, text: str) -> None:
+        if _trimmed(text) != self.text_above:
+            self._above = f"\n{_trimmed(text)}\n" if text.strip() else ""
+
+    @property
+    def text_below(self) -> str:
+        return _trimmed(self._below)
+
+    @text_below.setter
+    def text_below(self, text: str) -> None:
+        if _trimmed(text) != self.text_below:
+            self._below = f"\n\n{_trimmed(text)}\n" if text.strip() else ""
+
+    @property
+    def block(self) -> str:
+        """The text between our markers. Setting it to nothing deletes them too."""
+        found = _BLOCK.match(self._block)
+        return found[1].strip() if found else ""
+
+    @block.setter
+    def block(self, text: str) -> None:
+        self._block = f"{_START}\n\n{text.strip()}\n\n{_END}" if text else ""
+
+    @property
+    def default_config(self) -> str | None:
+        """The config that `datasets` loads when none is named. Setting one that is not listed changes nothing."""
+        return next((_name(item) for item in self._items("configs") if item.get("default")), None)
+
+    @default_config.setter
+    def default_config(self, name: str | None) -> None:
+        if name != self.default_config and name in (None, *self.config_names()):
+            for item in list(self._items("configs")):
+                others = {key: value for key, value in item.items() if key != "default"}
+                self.put_item("configs", others | {"default": True} if _name(item) == name else others)
 
     def config_names(self) -> list[str]:
         """The configs that `datasets` loads."""
@@ -65,7 +106,7 @@ class Readme:
 
     def described_names(self) -> list[str]:
         """Every config that the metadata speaks of."""
-        return [_name(item) for key in _LISTS for item in self._items(key)]
+        return [_name(item) for key in CONFIG_LISTS for item in self._items(key)]
 
     def item(self, key: str, name: str) -> dict[str, Any]:
         """The item for the config `name` in the list `key`, or an empty one."""
@@ -83,7 +124,7 @@ class Readme:
                 editable.append(_editable(item))
 
     def drop_items(self, names: Container[str]) -> None:
-        for key in _LISTS:
+        for key in CONFIG_LISTS:
             for place, item in reversed(list(enumerate(self._items(key)))):
                 if _name(item) in names:
                     for items in self._lists(key):
@@ -100,14 +141,6 @@ class Readme:
         else:
             self._edit()[key], self.metadata[key] = _editable(value), value
 
-    def set_block(self, text: str) -> None:
-        """Replaces our block, or appends it. With no text, deletes it."""
-        block = f"{_START}\n\n{text.strip()}\n\n{_END}" if text else ""
-        self.body, replaced = _BLOCK.subn(lambda _: block, self.body)
-        if block and not replaced:
-            gap = 2 if self.body and not self.body.endswith("\n") else 1
-            self.body += "\n" * gap + block + "\n"
-
     def to_bytes(self) -> bytes:
         """The card as edited; nothing if it is blank. Refuses a key that stands twice, which readers disagree on."""
         editable, header = self._parsed(), self._header
@@ -119,7 +152,14 @@ class Readme:
             keeps_comments = editable and yaml.load(self._yaml, _LOADER)
             text = ("" if keeps_comments else "".join(re.findall(r"(?m)^#.*\n", self._yaml))) + dumped.getvalue()
             header = f"---\n{text}---\n" if text else ""
-        return (header + self.body).replace("\n", self._newline).encode() if header or self.body.strip() else b""
+        body = self._body()
+        return (header + body).replace("\n", self._newline).encode() if header or body.strip() else b""
+
+    def _body(self) -> str:
+        if not self._block:
+            return self._above + self._below
+        above = self._above if self._above.endswith("\n\n") else self._above.removesuffix("\n") + "\n\n"
+        return (above if self.text_above else "\n") + self._block + (self._below or "\n")
 
     def _items(self, key: str) -> list[Any]:
         items = self.metadata.get(key) or []
@@ -150,6 +190,11 @@ class Readme:
         line = f" at line {mark.line + 2}" if mark else ""
         problem = " ".join(str(getattr(error, "problem", error)).partition(" with value")[0].split())
         return ValueError(f"The metadata of {self.where} is not valid YAML{line}: {problem}.")
+
+
+def _trimmed(text: str) -> str:
+    """Without blank lines at either end. The first line keeps its indentation, which means something in Markdown."""
+    return re.sub(r"\A\s*\n", "", text.rstrip())
 
 
 def _name(item: dict[str, Any]) -> str:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from synthetic_zipf.entropy.measure import measure
-from synthetic_zipf.exports.card.content import template
+from synthetic_zipf.exports.card.block import template
 from synthetic_zipf.exports.command import export_command, fits_a_shell
 from synthetic_zipf.exports.preview import figures, preview
 from synthetic_zipf.loading.tables import features

@@ -1,0 +1,74 @@
+"""The parts of a card that belong to its owner: its text, its default config, and each key of its metadata.
+
+We fill some of them in. A part is an edit where it differs from what we would write.
+"""
+
+from typing import Any
+
+from synthetic_zipf.exports.card.block import introduction
+from synthetic_zipf.exports.card.editing import CONFIG_LISTS, Readme
+from synthetic_zipf.exports.manifest import Manifest
+
+Parts = dict[str, Any]
+"""Values by the part's name, as a message gives it. A part that is absent is None."""
+
+TEXT_ABOVE = "the text above the generated block"
+TEXT_BELOW = "the text below the generated block"
+DEFAULT_CONFIG = "the default config"
+_KEY = "the metadata key "
+
+_SIZE_NAMES = ("1K", "10K", "100K", "1M", "10M", "100M", "1B", "10B", "100B", "1T")
+
+
+def key_part(key: str) -> str:
+    return _KEY + key
+
+
+def parts_of(readme: Readme) -> Parts:
+    keys = (key for key in readme.metadata if isinstance(key, str) and key not in CONFIG_LISTS)
+    return {
+        TEXT_ABOVE: readme.text_above or None,
+        TEXT_BELOW: readme.text_below or None,
+        DEFAULT_CONFIG: readme.default_config,
+        **{key_part(key): readme.metadata[key] for key in keys},
+    }
+
+
+def set_part(readme: Readme, name: str, value: Any) -> None:
+    if name == TEXT_ABOVE:
+        readme.text_above = value or ""
+    elif name == TEXT_BELOW:
+        readme.text_below = value or ""
+    elif name == DEFAULT_CONFIG:
+        readme.default_config = value
+    else:
+        readme.set(name.removeprefix(_KEY), value)
+
+
+def edits_of(readme: Readme, manifest: Manifest) -> Parts:
+    """The parts that the owner has added, changed or deleted in the card of `manifest`."""
+    found, ours = parts_of(readme), filled_in(manifest)
+    return {name: found.get(name) for name in found | ours if found.get(name) != ours.get(name)}
+
+
+def filled_in(manifest: Manifest) -> Parts:
+    """The parts of a card that only we have written."""
+    if not manifest.configs:
+        return {}
+    metadata = {
+        "pretty_name": "Synthetic Zipf",
+        "license": "apache-2.0",
+        "tags": ["synthetic", "zipf", "entropy", "testing"],
+        "task_categories": sorted({entry.task for entry in manifest.configs.values()}),
+        "size_categories": [_size_category(sum(shard.rows for shard in manifest.files().values()))],
+    }
+    return {
+        TEXT_ABOVE: introduction(),
+        DEFAULT_CONFIG: next(iter(manifest.configs)),
+        **{key_part(key): value for key, value in metadata.items()},
+    }
+
+
+def _size_category(rows: int) -> str:
+    above = sum(rows >= 10 ** (3 + i) for i in range(len(_SIZE_NAMES)))
+    return "n>1T" if above == len(_SIZE_NAMES) else "<".join([*_SIZE_NAMES[:above][-1:], "n", _SIZE_NAMES[above]])
