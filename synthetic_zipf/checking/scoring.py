@@ -74,7 +74,7 @@ class Mould:
             call = call.with_rows(ids, np.ones(ids.shape, np.bool_))
             self._starts, self._room = np.full(rows, len(prefix)), np.full(rows, width - len(prefix))
         self.call = call
-        self.rows, self.width = rows, int(min(self._room.max(), source.seq_len))
+        self.rows, self.width = rows, min(int(self._room.max()), source.seq_len)
 
     @classmethod
     def plain(cls, replayer: Replayer, source: LanguageSource) -> "Mould":

@@ -34,6 +34,7 @@ _QUIET: dict[str, Any] = {
     # As one process on one device.
     "average_tokens_across_devices": False,
     "distributed_state": None,
+    "local_rank": -1,
     "_n_gpu": 0,
 }
 

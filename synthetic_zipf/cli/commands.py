@@ -1,5 +1,6 @@
 """The `synthetic-zipf` command. Each subcommand is a module with `add_arguments` and `run`, imported once chosen."""
 
+import io
 import os
 import re
 import sys
@@ -20,6 +21,8 @@ _SUMMARIES = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # What a console cannot show is escaped, as on standard error.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         arguments = _parser().parse_args(argv)
         arguments.run(arguments)

@@ -20,4 +20,6 @@ def run(arguments: argparse.Namespace) -> None:
 
     from synthetic_zipf.exports.flat.export_bin import export_bin
 
-    print(f"{source.config_name}: {export_bin(source, arguments.folder).summary()}")
+    record = export_bin(source, arguments.folder)
+    print(f"{source.config_name}: {record.summary()}")
+    print(f"For OLMo-core, which may guess another type, set dtype={record.unsigned_dtype}.")

@@ -48,7 +48,8 @@ class Subcommand(Parser):
     def _parse(self, words: list[str]) -> argparse.Namespace:
         arguments, left_over = super().parse_known_args(words)
         if left_over and left_over[0].startswith("--"):
-            raise unknown("flag", left_over[0].partition("=")[0], self._option_string_actions)
+            flag = left_over[0].partition("=")[0]
+            raise unknown("flag", flag, self._option_string_actions, otherwise=f"see {self.prog} --help.")
         if left_over:
             self.error(f"unexpected argument {left_over[0]!r}")
         return arguments

@@ -1,6 +1,8 @@
+import io
 import json
 import re
 import shutil
+import sys
 
 import pytest
 from support import ROOT, python, records, stock
@@ -11,6 +13,7 @@ from synthetic_zipf.exports import export
 from synthetic_zipf.sources import SOURCES
 
 RELEASED = str(ROOT / "tests/released/format-1")
+FAR_FLAGS = ("--batch-size", "--num-workers", "--num-rows", "--output", "--size", "--text-column", "--verbose")
 
 
 def run(capsys, *arguments):
@@ -114,6 +117,10 @@ def test_export_all_gives_each_flag_to_the_configs_that_declare_it(capsys, tmp_p
         ("export zipf s3://bucket/data", "is a URL"),
         ("export zipf data --block_size 8", "did you mean '--seq-len'"),
         ("export-bin domain-text data", "has labels"),
+        ("export zipf data --max-seq-len 8", "did you mean '--seq-len'"),
+        ("export zipf data --vocab 8", "did you mean '--vocab-size'"),
+        ("export zipf data --sead 8", "did you mean '--seed'"),
+        *[(f"export zipf data {flag} 8", ": see synthetic-zipf export --help") for flag in FAR_FLAGS],
         ("show markof", "did you mean 'markov'"),
         ("show zipf --split val", "Unknown split"),
         ("show zipf --rows -1", "--rows=-1"),
@@ -149,6 +156,14 @@ def test_a_mistake_is_one_line_and_writes_nothing(arguments, message, capsys, tm
     assert (out, len(err.splitlines())) == ("", 1)
     assert message in err
     assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("encoding", "shown"), [("cp1252", "café \\u8336"), ("ascii", "caf\\xe9 \\u8336")])
+def test_what_the_console_cannot_show_is_escaped(encoding, shown, monkeypatch):
+    tea = {"tea": {"nouns": ["café 茶", "taste"], "pos_adj": ["good", "rich"], "neg_adj": ["stale", "dull"]}}
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(printed := io.BytesIO(), encoding))
+    assert main(["show", "domain-text", "--domains", json.dumps(tea)]) == 0
+    assert shown in printed.getvalue().decode(encoding)
 
 
 @pytest.mark.slow

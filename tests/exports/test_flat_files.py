@@ -60,6 +60,8 @@ def test_the_files_hold_the_sources_documents(config, eos, vocabulary, layout, s
     for split, stem in {"train": "train", "validation": "val", "test": "test"}.items():
         documents = documents_of(source, split)
         assert read_documents(tmp_path / stem) == documents
+        unsigned = np.fromfile(tmp_path / f"{stem}.bin", described["unsigned_dtype"])
+        assert (unsigned.dtype.kind, unsigned.tolist()) == ("u", [token for ids in documents for token in ids])
         assert described["splits"][split] == {"documents": len(documents), "tokens": sum(map(len, documents))}
     for file, checksum in described["files"].items():
         assert hashlib.sha256((tmp_path / file).read_bytes()).hexdigest() == checksum["sha256"]

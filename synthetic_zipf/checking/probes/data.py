@@ -74,8 +74,9 @@ class _Draws:
         """From the pool that fits best. Chance favours no one gap, and brings some documents more often than most."""
         pool = max(len(self.counts), self.seen.sum() / self.is_repeat.sum())
         mean = len(self.steps) / pool
-        is_regular = _poisson_tail(mean, np.bincount(self.gaps)[1:].max()) * len(self.steps) < math.exp(-_CHANCE_NATS)
-        is_capped = pool * _poisson_tail(mean, self.counts.max() + 1) > _CHANCE_NATS
+        at_commonest_gap = int(np.bincount(self.gaps)[1:].max())
+        is_regular = _poisson_tail(mean, at_commonest_gap) * len(self.steps) < math.exp(-_CHANCE_NATS)
+        is_capped = pool * _poisson_tail(mean, int(self.counts.max()) + 1) > _CHANCE_NATS
         return not (is_regular or is_capped or self.outrun(0.9 * pool))
 
     @property

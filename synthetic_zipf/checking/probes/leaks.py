@@ -145,7 +145,8 @@ def documents_leak(case: Case) -> Outcome:
         raise Skip("no batch marks several documents in a row")
     for call, layout in packed:
         number = np.cumsum(layout.starts, axis=1)
-        trials = [((number <= n) & layout.drawn, number > n) for n in {1, number.max() // 2, number.max() - 1}]
+        most = int(number.max())
+        trials = [((number <= n) & layout.drawn, number > n) for n in {1, most // 2, most - 1}]
         if leak := find_leak(case, call, layout, trials):
             return f"Changing a row's earlier documents {leak}, in a later one.{_culprit(case, call, layout)}"
     if starts := _scored_starts(case):

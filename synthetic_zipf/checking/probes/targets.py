@@ -111,7 +111,7 @@ def _aims_at(case: Case, distance: int) -> bool:
         misses = {other: (known & ~hits).sum(axis=1) for other, (hits, known) in matches.items()}
         (hits, known), fewest = matches[distance], misses.pop(distance)
         rows = (fewest <= 0.1 * known.sum(axis=1)) & (fewest < np.min(list(misses.values()), axis=0))
-        wrong += (hits & ~matches[1][0])[rows].sum()
+        wrong += int((hits & ~matches[1][0])[rows].sum())
     return wrong >= _LEAST_TOKENS
 
 

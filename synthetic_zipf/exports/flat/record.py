@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, computed_field
 
 from synthetic_zipf.exports.checksums import Checksum
 from synthetic_zipf.exports.manifest import Described, Stored
@@ -27,6 +27,12 @@ class FlatRecord(Described, Stored):
     dtype: Width
     splits: dict[str, Counts]
     files: dict[Annotated[str, Field(pattern=r"^[a-z]+\.(bin|idx)$")], Checksum]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def unsigned_dtype(self) -> str:
+        """Reads the same ids, for a reader that takes only unsigned types, as OLMo-core does."""
+        return "uint16" if self.dtype == "uint16" else "uint32"
 
     def summary(self) -> str:
         tokens = ", ".join(f"{split} {counts.tokens:,}" for split, counts in self.splits.items())
