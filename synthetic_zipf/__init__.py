@@ -2,7 +2,7 @@
 
 import lazy_loader
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # The public names stand in __init__.pyi. Each is imported on first use, since `datasets` and torch take seconds.
 __getattr__, _, _names = lazy_loader.attach_stub(__name__, __file__)

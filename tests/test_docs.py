@@ -8,6 +8,7 @@ import re
 import shlex
 from pathlib import Path
 
+import old_trainer
 import pytest
 import refresh_docs
 from support import ROOT
@@ -63,6 +64,7 @@ def test_a_wrong_value_in_a_comment_fails(code):
 
 @examples_in(PAGES)
 def test_pages(text, tmp_path):
+    old_trainer.cure()
     names = {}
     for language, code in re.findall(r"^```(\w+)\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
         if language == "python":

@@ -2,6 +2,7 @@
 
 import re
 
+import old_trainer
 import tokenizers
 import torch
 import torch.nn.functional as F
@@ -9,6 +10,8 @@ import transformers as tf
 
 import synthetic_zipf as sz
 from synthetic_zipf.training import TorchDataset
+
+old_trainer.cure()
 
 SOURCE = sz.Markov(vocab_size=64, coupling=0.9, seq_len=32, min_seq_len=16, num_eval_samples=101)
 PACKED = SOURCE.replace(min_seq_len=8, packed=True)

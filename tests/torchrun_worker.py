@@ -5,6 +5,7 @@ import os
 import sys
 from pathlib import Path
 
+import old_trainer
 import tiny
 import torch
 
@@ -24,9 +25,10 @@ def rows_seen(folder, dataset, steps, checkpoint=None):
 
 
 def main(folder):
+    late = 2 if old_trainer.IS_VERSION_4 else 8  # That Trainer resumes any dataset's later epoch in another order.
     datasets = {
-        "torch": (TorchDataset(SOURCE), 12, 8),
-        "cached": (sz.load_dataset(SOURCE, split="train"), 12, 8),
+        "torch": (TorchDataset(SOURCE), 12, late),
+        "cached": (sz.load_dataset(SOURCE, split="train"), 12, late),
         "streamed": (sz.load_dataset(SOURCE, split="train", streaming=True), 6, 2),
     }
     result = {}

@@ -2,6 +2,7 @@ import copy
 import random
 
 import numpy as np
+import old_trainer
 import pytest
 import tiny
 import torch
@@ -115,6 +116,24 @@ def test_an_iid_source_has_no_gap_and_skips_what_it_cannot_decide(tmp_path):
     assert {"padding-scored", "documents-leak"} <= set(report.skipped)
 
 
+@pytest.mark.skipif(not old_trainer.MISCOUNTS, reason="this Trainer counts rightly")
+@pytest.mark.parametrize("source", [SOURCE, PACKED], ids=["padded", "packed"])
+def test_an_old_stock_trainer_is_named_as_the_cause_and_the_cures_work(source, tmp_path, monkeypatch):
+    for name, method in old_trainer.stock_methods.items():
+        monkeypatch.setattr(tf.Trainer, name, method)
+    trainer = tiny.trainer(tmp_path, tiny.model(), source, steps=3)
+    with sz.training.watch(trainer.model, source) as run:
+        trainer.train()
+    leaks = ["documents-leak"] * (source.packed and old_trainer.IS_VERSION_4)
+    for report in (check(trainer, source), run.report()):
+        assert tiny.codes(report) == [*leaks, "loss-misreported"]
+        assert "Upgrade to transformers 5.10" in report.findings[-1].cure
+
+    collator = tiny.collator(lambda batch: {"labels": F.pad(batch["labels"][:, 1:], (1, 0), value=-100)})
+    assert codes(tiny.trainer(tmp_path, tiny.model(use_cache=False), source, data_collator=collator), source) == []
+
+
+@pytest.mark.skipif(old_trainer.MISCOUNTS, reason="this Trainer miscounts under every model")
 def test_stock_gpt2_under_reports_and_the_cure_works(tmp_path):
     source = SOURCE.replace(min_seq_len=None)
     (finding,) = check(tiny.trainer(tmp_path, tiny.model("gpt2"), source), source).findings

@@ -94,7 +94,8 @@ def test_what_cannot_come_back_is_refused(backend, params, message):
 
 def test_a_folder_gives_the_words_that_transformers_would(tmp_path):
     vocabulary = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "Paris", *WORDS]
-    tf.BertTokenizer({token: i for i, token in enumerate(vocabulary)}, do_lower_case=False).save_pretrained(tmp_path)
+    (tmp_path / "vocab.txt").write_text("\n".join(vocabulary))
+    tf.BertTokenizerFast.from_pretrained(tmp_path, do_lower_case=False).save_pretrained(tmp_path)
     settings = tmp_path / "tokenizer_config.json"
     settings.write_text(json.dumps(json.loads(settings.read_text()) | {"do_lower_case": True}))
     source = sz.Zipf(tokenizer=tmp_path, text=True, zipf_param=0, num_samples=20)

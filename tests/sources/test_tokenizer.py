@@ -2,6 +2,7 @@ import json
 
 import huggingface_hub
 import numpy as np
+import old_trainer
 import pytest
 import tiny
 import tokenizers
@@ -52,7 +53,10 @@ def test_holes_and_special_ids_anywhere():
     "settings",
     [
         {"additional_special_tokens": ["t5", "<new>"]},
-        {"extra_special_tokens": ["t5", "<new>"]},
+        pytest.param(
+            {"extra_special_tokens": ["t5", "<new>"]},
+            marks=pytest.mark.skipif(old_trainer.IS_VERSION_4, reason="transformers 4 cannot read this form"),
+        ),
         {"extra_special_tokens": {"image_token": "t5", "audio_token": "<new>"}},
         {"added_tokens_decoder": {"64": {"content": "<new>", "special": False}, "5": {"content": "t5"}}},
         {"bos_token": {"__type": "AddedToken", "content": "t5"}, "eos_token": "<new>", "add_bos_token": False},
@@ -71,6 +75,9 @@ def test_a_path_and_its_object_draw_no_added_token(settings, tmp_path):
 
 def test_the_files_of_older_tokenizers_count_too(tmp_path):
     tiny.tokenizer().save_pretrained(tmp_path)
+    settings = json.loads((tmp_path / "tokenizer_config.json").read_text())
+    settings.pop("added_tokens_decoder", None)  # Where it stands, the two older files are not read.
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(settings))
     (tmp_path / "added_tokens.json").write_text('{"<new>": 64}')
     (tmp_path / "special_tokens_map.json").write_text('{"pad_token": "t9"}')
     expected = {"vocab_size": 65, "min_token_id": 1, "excluded_token_ids": [9, 64], "pad_token_id": 9}

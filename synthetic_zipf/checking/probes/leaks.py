@@ -134,7 +134,8 @@ def _without_padding(case: Case, call: Call, layout: Layout) -> float:
     "documents-leak",
     fault="The documents of a packed row see each other, or one is predicted from the one before.",
     cure="Give the model position_ids that restart, no attention_mask and use_cache=False, and set the label of each "
-    "document's first token to -100. With a Trainer, pass data_collator=default_data_collator.",
+    "document's first token to -100. With a Trainer, pass data_collator=default_data_collator, and under "
+    "transformers 4 set model.config.use_cache = False.",
     honest="A stream of documents joined by EOS alone, in which every token is scored, is not judged.",
 )
 def documents_leak(case: Case) -> Outcome:

@@ -1,5 +1,7 @@
 """How much each token weighs in a step. In a mean, all weigh alike, and their weights sum to 1."""
 
+import math
+import sys
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -12,6 +14,8 @@ from synthetic_zipf.checking.report import Finding
 
 _EXACT, _ROUGH = 3e-4, 0.12
 _MOST_TEMPERATURE = 2.6
+_MISCOUNT_LEEWAY = 0.3  # Rows differ in length, so the share of first tokens differs from step to step.
+_FIRST_RIGHT_COUNT = (5, 10)  # From this version of transformers on, Trainer counts labels after their shift.
 
 
 @dataclass(frozen=True)
@@ -166,9 +170,31 @@ def _is_summed_over_processes(case: Case, weighing: _Weighing) -> bool:
 def _misreported(case: Case, mode: str, total: float) -> Finding:
     subject = "the loss is" if case.record.logged_share is None else "the Trainer reports"
     evidence = f"In {mode}, {subject} {total:.4f} times the mean loss per scored token."
-    has_no_type = getattr(case.replayer.model, "loss_type", "") is None
-    cure = (
-        'Set model.loss_type = "ForCausalLM" before building the Trainer. '
-        "Without it, the Trainer counts each row's first token, which is never scored."
+    return Finding(
+        "loss-misreported", evidence, cure=_cure_for_miscount(case) if _counts_first_tokens(case, total) else ""
     )
-    return Finding("loss-misreported", evidence, cure=cure if has_no_type and 0.5 < total < 1 else "")
+
+
+def _counts_first_tokens(case: Case, total: float) -> bool:
+    """Whether the loss is short by just what counting each row's first token, which is never scored, would explain."""
+    readings = [loss.reading for loss in case.losses()]
+    tokens, rows = sum(reading.tokens for reading in readings), sum(len(reading.scored) for reading in readings)
+    return math.isclose(1 - total, rows / (tokens + rows), rel_tol=_MISCOUNT_LEEWAY)
+
+
+def _cure_for_miscount(case: Case) -> str:
+    """Where transformers is the cause, its cure; otherwise nothing, which leaves the usual one."""
+    if not hasattr(case.replayer.model, "loss_type"):
+        return ""
+    version = sys.modules["transformers"].__version__ if "transformers" in sys.modules else None
+    if version and tuple(map(int, version.split(".")[:2])) < _FIRST_RIGHT_COUNT:
+        return (
+            f"The Trainer of transformers {version} counts each row's first token, which is never scored. "
+            "Upgrade to transformers 5.10 or newer, or set each row's first label to -100 in your collator."
+        )
+    if case.replayer.model.loss_type is None:
+        return (
+            'Set model.loss_type = "ForCausalLM" before building the Trainer. '
+            "Without it, the Trainer counts each row's first token, which is never scored."
+        )
+    return ""

@@ -85,9 +85,13 @@ class Domains(Compound):
 
     def from_json(self, value: list[Any]) -> list[Any]:
         """Earlier releases took words with articles and list marks, and what they stored must still open."""
-        return [
-            item if isinstance(item, str) else _domain(*next(iter(item.items())), was_stored=True) for item in value
-        ]
+        stored: list[Any] = []
+        for item in value:
+            if isinstance(item, str):
+                stored.append(item)
+            else:
+                stored += [_domain(name, lists, was_stored=True) for name, lists in item.items()]
+        return stored
 
     def from_flag(self, given: list[str]) -> list[Any]:
         items: list[Any] = []
