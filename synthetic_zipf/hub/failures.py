@@ -1,6 +1,7 @@
 """A failed request to the Hub: whether to try again, and what to tell the user."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from json import JSONDecodeError
 from typing import Any
@@ -27,16 +28,16 @@ class Failure:
         def shown(detail: object) -> str:
             return " ".join(str(detail).replace(token, "***").split())[:400] or "no reason given"
 
-        cause: BaseException | None = error
-        while cause is not None:
+        causes = list(_causes(error))
+        for cause in causes:
             if (response := getattr(cause, "response", None)) is not None:
                 detail = getattr(cause, "server_message", None) or response.text
                 return cls(response.status_code, shown(detail), _asked_wait_seconds(response))
+        for cause in causes:
             if isinstance(cause, JSONDecodeError):  # The client parses some answers, even a 502 page, before all else.
                 return cls(None, shown(cause.doc))
             if _is_from_http_library(cause):
                 return cls(None, shown(cause))
-            cause = cause.__cause__
         if not isinstance(error, ConnectionError | TimeoutError | RuntimeError):
             return None
         # Xet transfers run in Rust, and raise built-in errors that give the status only in words.
@@ -71,6 +72,12 @@ class Failure:
             return OSError(f"The Hub refused the upload with status {self.status}: {self.detail}")
         when = f"in {self.asked_wait_seconds:,} s" if self.asked_wait_seconds else "later"
         return ConnectionError(f"{self}. Readers see the old dataset or the new one; publish again {when} to finish.")
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__
 
 
 def _is_from_http_library(error: BaseException) -> bool:

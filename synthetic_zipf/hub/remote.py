@@ -63,6 +63,7 @@ class Snapshot:
             return False
         if file.lfs and file.lfs.sha256:
             return file.lfs.sha256 == shard.sha256
-        if file.lfs or file.xet_hash:  # The Hub lists no SHA-256 for it.
+        # The Hub lists no SHA-256 for it. A client that knows no `xet_hash` uploads such a shard again.
+        if file.lfs or getattr(file, "xet_hash", None):
             return recorded == shard
         return (folder / path).is_file() and file.blob_id == git_hash((folder / path).read_bytes())

@@ -3,6 +3,7 @@
 import re
 
 import datasets
+import old_trainer
 import pytest
 import tiny
 import torch
@@ -159,6 +160,7 @@ def test_torch_compile(is_wrapper_watched, fullgraph):
         assert set(run.report().passed) >= WHOLE_STEPS | {"sees-future", "weights-not-trained"}
 
 
+@pytest.mark.skipif(old_trainer.MISCOUNTS, reason="this Trainer miscounts under every model")
 def test_the_recipe_for_a_pretrained_model(tmp_path):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/training.md").read_text("utf-8"), re.DOTALL)
     exec(blocks[0] + next(block for block in blocks if "from_pretrained" in block), names := {})

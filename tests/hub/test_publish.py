@@ -54,6 +54,8 @@ print(json.dumps([[json.loads(data.info.description)["metrics"], list(data)] for
     "storage", [{}, {"lfs_suffix": ".nothing"}, {"lists_sha256": False}], ids=["LFS", "git", "Xet"]
 )
 def test_unchanged_data_makes_no_commit_and_a_damaged_shard_is_replaced(hub, tmp_path, storage):
+    if "lists_sha256" in storage and huggingface_hub.__version__.startswith("0."):
+        pytest.skip("this client reports no Xet hashes")
     vars(hub).update(storage)
     sz.publish(exported(tmp_path / "a", OLD, TEXT), REPO)
     repo = hub.repos[REPO]
