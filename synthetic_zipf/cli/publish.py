@@ -9,7 +9,7 @@ def add_arguments(parser: Subcommand) -> None:
     parser.add_operand("folder", "a folder that export wrote")
     parser.add_operand("repo_id", "user/repo")
     parser.add_argument("--public", action="store_true", help="create a public repo, or publish to one")
-    parser.add_argument("--overwrite", action="store_true", help="where the Hub's version would stay, replace it")
+    parser.add_argument("--overwrite", action="store_true", help="replace what publish warns would stay as on the Hub")
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -11,12 +11,13 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from synthetic_zipf.exports.card.block import read_card
 from synthetic_zipf.exports.card.content import check_card_size, edited_entries, updated_card
 from synthetic_zipf.exports.card.editing import Readme
-from synthetic_zipf.exports.manifest import CARD, MANIFEST, Entry, Manifest, Name
+from synthetic_zipf.exports.card.parts import deleted_keys_of
+from synthetic_zipf.exports.manifest import CARD, MANIFEST, Entry, Manifest, Name, Stored
 from synthetic_zipf.exports.ownership import check_place, files_seen_by_datasets
 from synthetic_zipf.exports.workspace import Workspace
 from synthetic_zipf.foundations.refusals import unknown
@@ -36,15 +37,26 @@ class _Journal(BaseModel):
         return self.before.with_entries({self.name: self.entry}) if self.entry else self.before.without(self.name)
 
 
+class Removed(Stored):
+    """What `remove` has taken from a folder, for `publish` and for a later export."""
+
+    newest_format = 1
+
+    configs: dict[str, str] = Field(default={})
+    """Each one's fingerprint."""
+    deleted_keys: list[str] = Field(default=[])
+    """The metadata that the owner had deleted. A card with no config cannot show that, and must not get them back."""
+
+
 class ExportFolder(Workspace):
     @property
     def is_interrupted(self) -> bool:
         return self._journal.exists()
 
-    @property
-    def was_emptied(self) -> bool:
-        """Whether `remove` took the last config, as opposed to its files having been lost."""
-        return self._emptied.exists() and not self.is_interrupted and not (self.path / MANIFEST).exists()
+    def removed(self) -> Removed:
+        with suppress(OSError, ValueError):  # Without it, less is removed from the Hub.
+            return Removed.parse(self._removed.read_bytes(), str(self._removed))
+        return Removed()
 
     def staging(self, name: str) -> Path:
         """Holds a folder of finished shards for each fingerprint."""
@@ -81,7 +93,7 @@ class ExportFolder(Workspace):
     def install(self, name: str, entry: Entry | None) -> None:
         """Makes the staged shards of `entry` the config `name`; with none, removes that config."""
         readme = self.readme()
-        before = Manifest.read(self.path).beside(readme.metadata)
+        before = Manifest.read(self.path).beside([*readme.metadata, *self.removed().deleted_keys])
         for notice in edited_entries(readme, before):
             _logger.warning(notice)
         journal = _Journal(name=name, entry=entry, before=before)
@@ -100,7 +112,10 @@ class ExportFolder(Workspace):
             updated_card(self.readme(), manifest, manifest.without(name))
 
         with self.locked(check):
-            if name in Manifest.read(self.path).configs:
+            if name in (manifest := Manifest.read(self.path)).configs:
+                configs = self.removed().configs | {name: manifest.configs[name].fingerprint}
+                removed = Removed(configs=configs, deleted_keys=deleted_keys_of(self.readme(), manifest))
+                self.write(self._removed, removed.to_bytes())
                 self.install(name, None)
             shutil.rmtree(self.staging(name), ignore_errors=True)
 
@@ -109,8 +124,8 @@ class ExportFolder(Workspace):
         return self.state / "journal"
 
     @property
-    def _emptied(self) -> Path:
-        return self.state / "emptied"
+    def _removed(self) -> Path:
+        return self.state / "removed"
 
     def _read_journal(self) -> _Journal:
         try:
@@ -138,10 +153,6 @@ class ExportFolder(Workspace):
         self._put(CARD, card)
         self._delete_stale(journal)
         shutil.rmtree(self.staging(journal.name), ignore_errors=True)
-        if after.configs:
-            self._emptied.unlink(missing_ok=True)
-        else:
-            self._emptied.touch()
         self._journal.unlink()
 
     def _move_in(self, name: str, entry: Entry) -> None:

@@ -5,15 +5,15 @@ from pathlib import Path
 
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete
 
-from synthetic_zipf.exports.card.block import is_edited
+from synthetic_zipf.exports.card.block import in_the_way, is_edited, is_in_the_way
 from synthetic_zipf.exports.card.content import check_card_size, edited_entries, updated_card
 from synthetic_zipf.exports.card.editing import Readme
-from synthetic_zipf.exports.card.parts import edits_of, filled_in, set_part
+from synthetic_zipf.exports.card.parts import DEFAULT_CONFIG, edits_of, filled_in, set_part
 from synthetic_zipf.exports.folder import ExportFolder
 from synthetic_zipf.exports.manifest import CARD, MANIFEST, Manifest
 from synthetic_zipf.exports.ownership import check_place
 from synthetic_zipf.hub.history import Published
-from synthetic_zipf.hub.merge import Merge, merge_configs, merge_edits
+from synthetic_zipf.hub.merge import Merge, merge_configs, merge_parts
 from synthetic_zipf.hub.remote import Snapshot
 
 Operation = CommitOperationAdd | CommitOperationDelete
@@ -43,58 +43,68 @@ class Change:
 
 def plan_change(request: Request, repo: Snapshot) -> Change:
     if MANIFEST not in repo.files:  # The repo may be a new one under an old name, whatever the folder remembers.
-        request = replace(request, published=Published())
+        request = replace(request, published=Published(is_recorded=False))
     local, remaining, readme = request.manifest, repo.remaining(), repo.readme()
+    configs = merge_configs(local, repo.manifest, remaining, request.published, request.overwrite)
+    notices = configs.notices
 
-    configs = merge_configs(local, remaining, request.published, request.overwrite)
-    wanted = {name: local.configs[name] for name in configs.following if name in local.configs}
-    removed = [name for name in configs.following if name not in wanted]
-    for name in wanted:
-        check_place(name, readme, repo.manifest, repo.files, repo.repo_id)
-    changed = {
-        name: entry
-        for name, entry in wanted.items()
-        if name not in remaining.configs or not repo.serves(name, entry, request.folder.path)
-    }
-    after = remaining.without(*removed).with_entries(changed)
-    card, edits = _merged_card(request, repo, after)
+    removed = [name for name in configs.folder_wins if name not in local.configs]
+    to_upload = {}
+    for name, entry in local.configs.items():
+        if name in configs.folder_wins:
+            check_place(name, readme, repo.manifest, repo.files, repo.repo_id)
+            has_these_rows = name in remaining.configs and remaining.configs[name].serves_for(entry)
+            if not has_these_rows:
+                to_upload[name] = entry
+            elif not repo.is_intact(name, request.folder.path):
+                to_upload[name] = entry
+                notices.append(f"Uploaded {name} again, since a shard of it was missing or altered on the Hub.")
+    after = remaining.without(*removed).with_entries(to_upload)
+    card, parts = _merged_card(request, repo, after)
 
-    operations = _uploads(Manifest(configs=changed), request.folder.path, repo)
-    # A config that was only taken out of the Hub's card keeps its files, which are then the owner's.
-    kept = repo.manifest.without(*configs.following).files() | after.files()
-    operations += [
-        CommitOperationDelete(path) for path in repo.manifest.files() if path in repo.files and path not in kept
-    ]
+    operations = _uploads(Manifest(configs=to_upload), request.folder.path, repo)
+    for name in sorted(repo.manifest.configs.keys() & configs.folder_wins):
+        stale = (repo.manifest.configs[name].files(name).keys() & repo.files.keys()) - after.files().keys()
+        if stale and (reader := repo.other_config_reading(name)):
+            notices.append(f"The old shards of {name} stay on the Hub, since its config {reader} reads them.")
+        else:
+            operations += [CommitOperationDelete(path) for path in sorted(stale)]
     if after.configs != repo.manifest.configs:
         # While the folder has configs, even an empty manifest stays, to show that this is still the same repo.
         operations.append(_put(MANIFEST, after.to_bytes() if after.configs or local.configs else b""))
     if card != repo.card:
         operations.append(_put(CARD, card))
 
-    notices = configs.notices + edits.notices
-    notices += edited_entries(readme, repo.manifest) + _not_published(request.folder.readme(), local)
-    published = Published(configs=configs.published, edits=edits.published)
-    return Change(operations, _summary(list(changed), removed), card, published, notices)
+    notices += parts.notices + edited_entries(readme, repo.manifest) + _not_published(request.folder.readme(), local)
+    published = Published(configs=configs.record, parts=parts.record)
+    return Change(operations, _summary(list(to_upload), removed), card, published, notices)
 
 
 def _merged_card(request: Request, repo: Snapshot, after: Manifest) -> tuple[bytes, Merge]:
     """The repo's card as it describes `after`, with those of the folder's edits that go up."""
-    readme, before = repo.readme(), repo.manifest
+    readme, before, own = repo.readme(), repo.manifest, request.folder.readme()
     if not readme.exists:  # The folder's own card goes up, with its comments.
         readme, before = request.folder.readme(), request.manifest
         readme.drop_items(set(readme.described_names()) - before.configs.keys())  # Their files are not uploaded.
-    if request.overwrite or not repo.card:
         readme.block = ""
 
-    ours = edits_of(request.folder.readme(), request.manifest)
-    edits = merge_edits(ours, edits_of(readme, before), request.published, request.overwrite)
+    if request.manifest.configs:
+        merge = merge_parts((own, request.manifest), (readme, before), request.published, request.overwrite)
+    else:  # A folder with no config left has no say in the card.
+        merge = Merge(record=request.published.parts)
+    if is_in_the_way(readme, before, after):
+        if not request.overwrite:
+            raise in_the_way(readme, " To discard the edit, pass --overwrite (in Python, overwrite=True).")
+        readme.block = ""
+        merge.notices.append(f"Discarded an edit between the two synthetic-zipf comments in {readme.where}.")
+
     updated_card(readme, before, after, place=repo.repo_id)
-    values = filled_in(after) | ours
-    for name in edits.following:
+    values = filled_in(after) | edits_of(own, request.manifest) | {DEFAULT_CONFIG: own.default_config}
+    for name in merge.folder_wins:
         set_part(readme, name, values.get(name))
     card = readme.to_bytes()
     check_card_size(card, readme.where)
-    return card, edits
+    return card, merge
 
 
 def _uploads(changed: Manifest, folder: Path, repo: Snapshot) -> list[Operation]:

@@ -4,60 +4,109 @@ What the folder changed or removed since it last published goes up. What was cha
 changed, the Hub's stays too, and the user is told.
 """
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
 
-from synthetic_zipf.exports.card.parts import Parts
+from synthetic_zipf.exports.card.editing import Readme
+from synthetic_zipf.exports.card.parts import DEFAULT_CONFIG, edits_of, filled_in, parts_of
 from synthetic_zipf.exports.manifest import Manifest
-from synthetic_zipf.hub.history import ChangedBy, Published, Versions, versions_of, who_changed
+from synthetic_zipf.hub.history import Published, version_of, versions_of
+
+Versions = Mapping[str, str]
+"""A digest for each of some configs or parts, by name."""
 
 _HUB_STAYS = "The Hub's version stays: to replace it, pass --overwrite (in Python, overwrite=True)."
 
 
-@dataclass(frozen=True)
+class _Changed(Enum):
+    NEITHER_OR_ALIKE = auto()
+    FOLDER = auto()
+    HUB = auto()
+    BOTH = auto()
+
+
+@dataclass
 class Merge:
-    following: list[str]
-    """The names for which the Hub is to have what the folder has, which may be nothing."""
-    published: dict[str, str]
-    """What to record once that is so."""
-    notices: list[str]
+    folder_wins: list[str] = field(default_factory=list)
+    """The names for which the Hub gets what the folder has. If the folder has none, that is a removal."""
+    record: dict[str, str] = field(default_factory=dict)
+    """What counts as published afterwards. Where the Hub's version stays, so does the old record."""
+    notices: list[str] = field(default_factory=list)
+
+    def remember(self, name: str, versions: Versions) -> None:
+        if name in versions:
+            self.record[name] = versions[name]
 
 
-def merge_configs(folder: Manifest, hub: Manifest, published: Published, overwrite: bool) -> Merge:
-    here, there = ({name: entry.fingerprint for name, entry in side.configs.items()} for side in (folder, hub))
-    # A fresh export, as in CI, has no history. Its configs take the place of those with the same names.
-    replaced = {name: there[name] for name in here if name in there and name not in published.configs}
-    base = published.configs | replaced
+def _who_changed(name: str, here: Versions, there: Versions, base: Versions) -> _Changed:
+    if here.get(name) == there.get(name):
+        return _Changed.NEITHER_OR_ALIKE
+    if there.get(name) == base.get(name):
+        return _Changed.FOLDER
+    return _Changed.HUB if here.get(name) == base.get(name) else _Changed.BOTH
 
-    following, notices = [], []
-    for name, who in who_changed(here, there, base).items():
+
+def merge_configs(folder: Manifest, hub: Manifest, remaining: Manifest, published: Published, overwrite: bool) -> Merge:
+    """`hub` is the repo's manifest, and `remaining` that without the configs which somebody has taken away."""
+    here, listed, there = (_fingerprints(side) for side in (folder, hub, remaining))
+    # With no record of a config, as in a fresh export in CI, the Hub's counts as what this folder last published.
+    recorded = published.configs if published.is_recorded else {}
+    unrecorded = [name for name in here if name not in recorded]
+    base = {name: version for name, version in published.configs.items() if name not in unrecorded}
+    base |= {name: listed[name] for name in unrecorded if name in there or listed.get(name) == here[name]}
+
+    merge = Merge()
+    for name in here | there:
         if name not in here and name not in base:
             continue  # Another folder published it.
-        if overwrite or who in (ChangedBy.NOBODY, ChangedBy.FOLDER):
-            following.append(name)
-            if name not in here:
-                notices.append(f"Removed {name} from the Hub, since this folder no longer has it.")
-            elif name in replaced and who is ChangedBy.FOLDER:
-                notices.append(f"Replaced the Hub's {name}, which had other parameters and did not come from here.")
-        else:
+        changed = _who_changed(name, here, there, base)
+        if changed in (_Changed.HUB, _Changed.BOTH) and not overwrite:
             change = "changed on the Hub" if name in there else "removed on the Hub"
-            if who is ChangedBy.BOTH:
+            if changed is _Changed.BOTH:
                 change += ", and changed in this folder" if name in here else ", and removed from this folder"
-            notices.append(f"The config {name} was {change}. {_HUB_STAYS}")
-    return Merge(following, _recorded(here, there, base, following), notices)
+            merge.notices.append(f"The config {name} was {change}. {_HUB_STAYS}")
+            merge.remember(name, base)
+            continue
+        merge.folder_wins.append(name)
+        merge.remember(name, here)
+        if name not in here:
+            merge.notices.append(f"Removed {name} from the Hub, since this folder no longer has it.")
+        elif name in unrecorded and name in there and changed is _Changed.FOLDER:
+            merge.notices.append(f"Replaced the Hub's {name}, which this folder has no record of publishing.")
+    return merge
 
 
-def merge_edits(folder: Parts, hub: Parts, published: Published, overwrite: bool) -> Merge:
-    here, there, base = versions_of(folder), versions_of(hub), published.edit_versions(hub)
-    following, notices = [], []
-    for name, who in who_changed(here, there, base).items():
-        if who in (ChangedBy.NOBODY, ChangedBy.FOLDER) or (who is ChangedBy.BOTH and overwrite):
-            following.append(name)
-        elif who is ChangedBy.BOTH:
-            notices.append(f"In the card, {name} was changed both in this folder and on the Hub. {_HUB_STAYS}")
-    return Merge(following, _recorded(here, there, base, following), notices)
+def merge_parts(
+    folder: tuple[Readme, Manifest], hub: tuple[Readme, Manifest], published: Published, overwrite: bool
+) -> Merge:
+    """Each side is a card, and the manifest that it describes. Only their owners' edits are compared."""
+    here, there = versions_of(edits_of(*folder)), versions_of(edits_of(*hub))
+    base = published.part_versions(edits_of(*hub))
+    # Which config comes first differs between the sides, so the default is compared even where it is no edit.
+    here[DEFAULT_CONFIG] = version_of(folder[0].default_config)
+    if base.get(DEFAULT_CONFIG) not in [version_of(name) for name in (None, *folder[1].configs)]:
+        base[DEFAULT_CONFIG] = version_of(filled_in(folder[1])[DEFAULT_CONFIG])
+    for name, found in versions_of(parts_of(hub[0])).items():
+        if found in (here.get(name), base.get(name)):  # What we filled in there may equal an edit of the folder's.
+            there[name] = found
+    there.setdefault(DEFAULT_CONFIG, base[DEFAULT_CONFIG])
+
+    merge = Merge()
+    is_new_here = not published.is_recorded and bool(hub[1].configs)
+    for name in here | there:
+        changed = _who_changed(name, here, there, base)
+        wins = changed is _Changed.FOLDER or (changed is _Changed.BOTH and overwrite)
+        merge.remember(name, here if wins or changed is _Changed.NEITHER_OR_ALIKE else base)
+        if wins:
+            merge.folder_wins.append(name)
+            if is_new_here:  # It may undo an edit that left no trace, such as deleting a key which the folder has.
+                merge.notices.append(f"In the card, {name} is now this folder's, which has no record of this repo.")
+        elif changed is _Changed.BOTH:
+            how = "was changed both in this folder and on the Hub" if name in base else "differs from the Hub's"
+            merge.notices.append(f"In the card, {name} {how}. {_HUB_STAYS}")
+    return merge
 
 
-def _recorded(here: Versions, there: Versions, base: Versions, following: list[str]) -> dict[str, str]:
-    """What did not go up keeps its old record, so the next publish finds the same difference."""
-    sides = {name: here if name in following else base for name in {**here, **there}}
-    return {name: side[name] for name, side in sides.items() if name in side}
+def _fingerprints(manifest: Manifest) -> dict[str, str]:
+    return {name: entry.fingerprint for name, entry in manifest.configs.items()}

@@ -30,7 +30,8 @@ def publish(folder: str | os.PathLike[str], repo_id: str, *, private: bool = Tru
     """Verifies `folder`, brings its changes into the dataset repo `repo_id`, and returns the repo's URL.
 
     What the folder changed or removed since it last published goes up: configs, and the card's text and metadata.
-    What was changed on the Hub stays. Where both changed, it warns and keeps the Hub's, unless `overwrite` is true.
+    What was changed on the Hub stays. Where both changed, it warns and keeps the Hub's. `overwrite=True` puts up the
+    folder's version wherever it would otherwise warn that the Hub's stays.
 
     It creates the repo if need be, and refuses one that holds somebody else's dataset, or whose visibility is not the
     one asked for. After any failure, calling it again finishes the job.
@@ -78,7 +79,9 @@ def publish(folder: str | os.PathLike[str], repo_id: str, *, private: bool = Tru
 
 
 def _verified(export: ExportFolder, published: Published) -> Manifest:
-    if export.was_emptied and published.configs:  # Removing the last config is a change like any other.
+    # Removing the last config is a change like any other. Losing the files is not.
+    were_all_removed = published.configs and published.configs.keys() <= export.removed().configs.keys()
+    if were_all_removed and not export.is_interrupted and not Manifest.read(export.path).configs:
         return Manifest()
     manifest = verify(export.path)
     if not manifest.configs:

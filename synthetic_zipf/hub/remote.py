@@ -10,7 +10,7 @@ from huggingface_hub.utils.sha import git_hash
 
 from synthetic_zipf.exports.card.block import read_card
 from synthetic_zipf.exports.card.editing import Readme
-from synthetic_zipf.exports.manifest import CARD, MANIFEST, Entry, Manifest, Shard
+from synthetic_zipf.exports.manifest import CARD, MANIFEST, Manifest, Shard
 
 
 @dataclass(frozen=True)
@@ -50,11 +50,16 @@ class Snapshot:
 
         return self.manifest.without(*filter(is_gone, self.manifest.configs))
 
-    def serves(self, name: str, entry: Entry, folder: Path) -> bool:
-        """Whether the config `name` has the rows of `entry`, though another pyarrow wrote them as other bytes."""
-        remote = self.manifest.configs[name]
-        is_intact = (self.holds(path, shard, shard, folder) for path, shard in remote.files(name).items())
-        return remote.serves_for(entry) and all(is_intact)
+    def other_config_reading(self, name: str) -> str | None:
+        """A config that the owner added to the card, and that names the folder of the shards of `name`."""
+        readme, directory = self.readme(), self.manifest.configs[name].directory(name)
+        others = (other for other in readme.config_names() if other not in self.manifest.configs)
+        return next((other for other in others if directory in str(readme.item("configs", other))), None)
+
+    def is_intact(self, name: str, folder: Path) -> bool:
+        """Whether the config `name` has the shards of the repo's manifest, which another pyarrow may have written."""
+        shards = self.manifest.configs[name].files(name)
+        return all(self.holds(path, shard, shard, folder) for path, shard in shards.items())
 
     def holds(self, path: str, shard: Shard, recorded: Shard | None, folder: Path) -> bool:
         """Whether the repo has that very shard, where its manifest has `recorded`."""

@@ -127,7 +127,7 @@ def test_an_old_stock_trainer_is_named_as_the_cause_and_the_cures_work(source, t
     leaks = ["documents-leak"] * (source.packed and old_trainer.IS_VERSION_4)
     for report in (check(trainer, source), run.report()):
         assert tiny.codes(report) == [*leaks, "loss-misreported"]
-        assert "Upgrade to transformers 5.10" in report.findings[-1].cure
+        assert "upgrade to transformers 5.10" in report.findings[-1].cure
 
     collator = tiny.collator(lambda batch: {"labels": F.pad(batch["labels"][:, 1:], (1, 0), value=-100)})
     assert codes(tiny.trainer(tmp_path, tiny.model(use_cache=False), source, data_collator=collator), source) == []

@@ -153,13 +153,22 @@ def test_a_rewritten_title_and_introduction_stay(release, own, tmp_path):
 
 
 @pytest.mark.parametrize("release", [None, "format-1", "format-2"])
-def test_an_edit_in_our_block_is_refused_and_not_erased(release, tmp_path):
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("It teaches", "Mind you, it teaches"),
+        ('")\n```\n\n| Config', '-other")\n```\n\n| Config'),
+        ("<!-- synthetic-zipf:end", "```python\nfrom datasets import load_dataset\n```\n<!-- synthetic-zipf:end"),
+    ],
+    ids=["words", "the example's config", "another example"],
+)
+def test_an_edit_in_our_block_is_refused_and_not_erased(release, old, new, tmp_path):
     card = tmp_path / "README.md"
     if release:
         shutil.copytree(ROOT / "tests/released" / release, tmp_path, dirs_exist_ok=True)
     else:
         sz.export(SMALL, tmp_path)
-    card.write_text(card.read_text().replace("It teaches", "Mind you, it teaches"))
+    card.write_text(card.read_text().replace(old, new))
     before = contents(tmp_path)
     with pytest.raises(ValueError, match="edited between the two synthetic-zipf comments"):
         sz.export(sz.DomainText(num_samples=5), tmp_path)
@@ -167,6 +176,13 @@ def test_an_edit_in_our_block_is_refused_and_not_erased(release, tmp_path):
     card.write_text(re.sub(r"(?<=block\) -->).*(?=\n<!-- synthetic-zipf:end)", "", card.read_text(), flags=re.DOTALL))
     sz.export(sz.DomainText(num_samples=5), tmp_path)
     assert "## `domain-text`" in card.read_text()
+
+
+def test_the_introduction_of_an_earlier_release_stays_below_a_badge(tmp_path):
+    card = shutil.copytree(ROOT / "tests/released/format-2", tmp_path / "data") / "README.md"
+    card.write_text(card.read_text().replace("<!-- synthetic-zipf:start", "![badge](a.svg)\n<!-- synthetic-zipf:start"))
+    sz.export(SMALL, card.parent)
+    assert DatasetCard.load(card).text.lstrip().startswith("![badge](a.svg)\n\n# Synthetic Zipf\n")
 
 
 def test_formatting_is_no_edit_and_the_place_to_load_from_stays(tmp_path):

@@ -155,7 +155,7 @@ def test_a_folder_cannot_delete_or_replace_the_text_that_another_published(place
     place.publish()
     assert other.export(ZIPF).publish() == ""
     other.edit_here("# Synthetic Zipf", "# Second")
-    assert "the text above the generated block was changed both" in other.publish()
+    assert "the text above the generated block differs from the Hub's" in other.publish()
     assert "# First" in place.card
 
 
@@ -240,11 +240,11 @@ def test_two_folders_with_one_config(place, other):
 def test_an_edit_in_the_hubs_block_stays_until_the_block_must_change(place):
     place.export(MARKOV).publish()
     place.edit_there("It teaches", "Mind you, it teaches")
-    assert (place.publish(), len(place.repo.commits)) == ("", 3)
+    assert (place.publish(), place.publish(overwrite=True), len(place.repo.commits)) == ("", "", 3)
     with pytest.raises(ValueError, match="user/repo was edited between the two synthetic-zipf comments"):
         place.export(ZIPF).publish()
     assert len(place.repo.commits) == 3
-    place.publish(overwrite=True)
+    assert "Discarded an edit" in place.publish(overwrite=True)
     assert stock(place.copy(), "zipf") == records(ZIPF)
 
 
@@ -283,6 +283,71 @@ def test_a_repo_and_a_folder_of_an_earlier_release_go_on_together(release, place
     assert "Hub's version" not in place.export(TEXT).publish()
     assert re.findall(r"^# .*|\w+ note", place.card, re.MULTILINE) == ["# Our fixtures", "Second note"]
     assert stock(place.copy(), "domain-text") == records(TEXT)
+
+
+@pytest.mark.parametrize("release", ["format-1-shared", "format-2"])
+def test_an_earlier_releases_folder_removes_a_config_and_leaves_one_removed_at_its_first_publish(release, place, hub):
+    shutil.copytree(ROOT / "tests/released" / release, place.folder)
+    hub.create(REPO).commit(contents(place.folder))
+    here, there, *others = place.configs
+    ExportFolder(place.folder).remove(here)
+    place.repo.commit({path: None for path in place.repo.files if path.startswith(f"{there}/")})
+    said = place.publish()
+    assert (f"Removed {here}" in said, f"{there} was removed on the Hub" in said) == (True, True)
+    assert list(place.configs) == others
+
+
+def test_a_folder_with_no_record_names_what_it_puts_up(place, other):
+    place.export(MARKOV).publish()
+    other.export(MARKOV).edit_here("license: apache-2.0", "license: mit")
+    assert "the metadata key license is now this folder's" in other.publish()
+
+
+def test_a_licence_that_the_repo_had_first_is_its_owners_even_if_it_is_our_default(place, hub):
+    hub.create(REPO).commit({"README.md": b"---\nlicense: apache-2.0\n---\n"})
+    place.export(MARKOV).edit_here("license: apache-2.0", "license: mit")
+    for _ in range(2):
+        assert "the metadata key license differs from the Hub's" in place.publish()
+        assert "license: apache-2.0" in place.card
+
+
+def test_a_licence_that_the_folder_had_first_can_be_changed(place, hub):
+    place.folder.mkdir()
+    (place.folder / "README.md").write_text("---\nlicense: apache-2.0\n---\n")
+    place.export(MARKOV).publish()
+    place.edit_here("license: apache-2.0", "license: mit")
+    assert (place.publish(), "license: mit" in place.card) == ("", True)
+
+
+def test_shards_that_a_config_of_the_owners_names_are_not_deleted(place):
+    place.export(MARKOV).publish()
+    place.edit_there("configs:\n", f"configs:\n- config_name: mine\n  data_files: markov/{MARKOV.fingerprint()}/*\n")
+    assert "its config mine reads them" in place.export(MARKOV.replace(seed=1)).publish()
+    assert stock(checked_out(place.repo.files, place.folder.with_name("copy")), "mine") == records(MARKOV)
+
+
+def test_replacing_the_only_config_by_another_keeps_the_card(place):
+    place.export(MARKOV).edit_here(END, f"{END}\n\nOur note")
+    place.edit_here("license: apache-2.0\n", "")
+    place.publish()
+    place.edit_there("Our note", "Their note")
+    ExportFolder(place.folder).remove("markov")
+    assert "In the card" not in place.export(ZIPF).publish()
+    for card, note in ((place.card, "Their"), ((place.folder / "README.md").read_text(), "Our")):
+        assert re.findall(r"^# .*|^license|:end|\w+ note", card, re.MULTILINE) == [
+            "# Synthetic Zipf",
+            ":end",
+            f"{note} note",
+        ]
+
+
+def test_the_default_config_follows_the_folder_that_changes_it(place, other):
+    other.export(TEXT).publish()
+    assert place.export(MARKOV, ZIPF).publish() == ""
+    assert stock(place.copy()) == records(TEXT)
+    ExportFolder(place.folder).remove("markov")
+    assert place.export(MARKOV).publish() == ""
+    assert (other.publish(), stock(place.copy())) == ("", records(ZIPF))
 
 
 STEPS = st.tuples(st.integers(0, 1), st.sampled_from(["a", "b", "c"]), st.none() | st.integers(0, 1))

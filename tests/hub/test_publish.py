@@ -53,8 +53,8 @@ print(json.dumps([[json.loads(data.info.description)["metrics"], list(data)] for
 @pytest.mark.parametrize(
     "storage", [{}, {"lfs_suffix": ".nothing"}, {"lists_sha256": False}], ids=["LFS", "git", "Xet"]
 )
-def test_unchanged_data_makes_no_commit_and_a_damaged_shard_is_replaced(hub, tmp_path, storage):
-    if "lists_sha256" in storage and huggingface_hub.__version__.startswith("0."):
+def test_unchanged_data_makes_no_commit_and_a_damaged_shard_is_replaced(hub, tmp_path, storage, caplog):
+    if "lists_sha256" in storage and "xet_hash" not in huggingface_hub.hf_api.RepoFile.__annotations__:
         pytest.skip("this client reports no Xet hashes")
     vars(hub).update(storage)
     sz.publish(exported(tmp_path / "a", OLD, TEXT), REPO)
@@ -68,6 +68,7 @@ def test_unchanged_data_makes_no_commit_and_a_damaged_shard_is_replaced(hub, tmp
     repo.commit({path: content[::-1] if hub.lists_sha256 else content[1:]})
     sz.publish(tmp_path / "a", REPO)
     assert repo.files[path] == content
+    assert "a shard of it was missing or altered" in caplog.text
 
 
 def test_other_bytes_for_the_same_rows_make_no_commit(hub, tmp_path, monkeypatch):

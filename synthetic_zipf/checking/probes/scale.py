@@ -15,7 +15,7 @@ from synthetic_zipf.checking.report import Finding
 _EXACT, _ROUGH = 3e-4, 0.12
 _MOST_TEMPERATURE = 2.6
 _MISCOUNT_LEEWAY = 0.3  # Rows differ in length, so the share of first tokens differs from step to step.
-_FIRST_RIGHT_COUNT = (5, 10)  # From this version of transformers on, Trainer counts labels after their shift.
+_MISCOUNT_FIXED_IN = (5, 10)  # From this version of transformers on, Trainer counts labels after their shift.
 
 
 @dataclass(frozen=True)
@@ -187,10 +187,11 @@ def _cure_for_miscount(case: Case) -> str:
     if not hasattr(case.replayer.model, "loss_type"):
         return ""
     version = sys.modules["transformers"].__version__ if "transformers" in sys.modules else None
-    if version and tuple(map(int, version.split(".")[:2])) < _FIRST_RIGHT_COUNT:
+    if version and tuple(map(int, version.split(".")[:2])) < _MISCOUNT_FIXED_IN:
         return (
-            f"The Trainer of transformers {version} counts each row's first token, which is never scored. "
-            "Upgrade to transformers 5.10 or newer, or set each row's first label to -100 in your collator."
+            "Do not count each row's first token, which is never scored. "
+            f"The Trainer of transformers {version} does: if you use it, upgrade to transformers 5.10 or newer, "
+            "or set each row's first label to -100 in your collator."
         )
     if case.replayer.model.loss_type is None:
         return (

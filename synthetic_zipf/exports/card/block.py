@@ -13,8 +13,8 @@ _FOLDER_IN_FIRST_RELEASE = "<this repo or folder>"
 
 # A block is told from an edited one by writing it again, so each wording that was released must stay in this list.
 _TEMPLATES = ("block.jinja", "block-0.1.0.jinja")
-_OPENING = "```python\nfrom datasets import load_dataset\n"
-_PLACE = re.compile(r'load_dataset\("([^"\n]*)", "[^"\n]*"')
+_OPENING = re.compile(r"```python\nfrom datasets import load_dataset\n[^`]*```\s*\|\s*Config\b")
+_PLACE = re.compile(r'load_dataset\("([^"\n]*)"')
 
 
 @cache
@@ -30,29 +30,48 @@ def introduction() -> str:
     return template("introduction.jinja").render()
 
 
+def without_introduction(text: str) -> str:
+    """`text` without our introduction at its end, where `read_card` puts that of an earlier release."""
+    return text.removesuffix(introduction()).rstrip()
+
+
 def read_card(content: bytes, where: str) -> Readme:
     """The card, with any title and introduction moved out of our block, where releases up to 0.2.0 put them."""
     readme = Readme(content, where)
-    head, opening, rest = readme.block.rpartition(_OPENING)
-    if head := head.strip():
-        readme.block = opening + rest
-        is_second_introduction = readme.text_above and _words(head) == _words(introduction())
-        if not is_second_introduction:
-            readme.text_above = f"{readme.text_above}\n\n{head}"
+    block = readme.block
+    if (opening := _OPENING.search(block)) and opening.start():
+        readme.text_above = f"{readme.text_above}\n\n{block[: opening.start()]}"
+        readme.block = block[opening.start() :]
     return readme
 
 
 def update_block(readme: Readme, before: Manifest, after: Manifest, place: str | None) -> None:
-    """Makes the block describe `after`. Readers are told to load from `place`, or else from where it already says."""
-    place = place or _place_in(readme.block)
-    old, new = (_rendered(_TEMPLATES[0], manifest.configs, place) for manifest in (before, after))
-    if not is_edited(readme, before) or not is_edited(readme, after):  # A stopped run may have written it already.
-        readme.block = new
-    elif new != old:
-        raise ValueError(
-            f"{readme.where} was edited between the two synthetic-zipf comments, and that block must be written again: "
-            "move your text above or below them, and delete what is left between them."
-        )
+    """Makes the block describe `after`. Readers are told to load from `place`, or else from where it already says.
+
+    An edited block stays as it is, or is refused if it would then be out of date.
+    """
+    if is_in_the_way(readme, before, after):
+        raise in_the_way(readme)
+    if _is_untouched(readme, before, after):
+        readme.block = _rendered(_TEMPLATES[0], after.configs, place or _place_in(readme.block))
+
+
+def is_in_the_way(readme: Readme, before: Manifest, after: Manifest) -> bool:
+    """Whether the block has to be written again, and has an edit that this would erase."""
+    old, new = (_rendered(_TEMPLATES[0], manifest.configs, _FOLDER) for manifest in (before, after))
+    return new != old and not _is_untouched(readme, before, after)
+
+
+def in_the_way(readme: Readme, other_remedy: str = "") -> ValueError:
+    return ValueError(
+        f"{readme.where} was edited between the two synthetic-zipf comments, and that block must be written again: "
+        f"move your text above or below them, and delete what is left between them.{other_remedy}"
+    )
+
+
+def _is_untouched(readme: Readme, before: Manifest, after: Manifest) -> bool:
+    """A run that was stopped may have written the block for `after` already."""
+    return not (is_edited(readme, before) and is_edited(readme, after))
 
 
 def is_edited(readme: Readme, manifest: Manifest) -> bool:

@@ -4,7 +4,7 @@ import json
 from contextlib import suppress
 from typing import Any
 
-from synthetic_zipf.exports.card.block import update_block
+from synthetic_zipf.exports.card.block import update_block, without_introduction
 from synthetic_zipf.exports.card.editing import Readme
 from synthetic_zipf.exports.card.parts import DEFAULT_CONFIG, filled_in, key_part, parts_of, set_part
 from synthetic_zipf.exports.manifest import Entry, Manifest
@@ -17,11 +17,13 @@ def updated_card(readme: Readme, before: Manifest, after: Manifest, place: str |
     """Makes `readme`, which described `before`, describe `after`. Readers are told to load it from `place`."""
     gone = before.configs.keys() - after.configs.keys()
     default = readme.default_config
-    # Without a default, the owner chose to have none, unless it went with a config that they deleted by hand.
-    needs_default = default in gone if default else not readme.config_names() or bool(gone - {*readme.config_names()})
+    needs_default = _needs_default(readme, gone)
     readme.drop_items(gone)
     if after.configs or not readme.config_names():  # Any config that is left keeps its licence.
         _fill_in(readme, before, after)
+
+    if not after.configs:
+        readme.text_above = without_introduction(readme.text_above)
 
     for name, entry in after.configs.items():
         flag = {"default": True} if name == default else {}
@@ -31,6 +33,15 @@ def updated_card(readme: Readme, before: Manifest, after: Manifest, place: str |
         readme.default_config = next(iter(after.configs))
     update_block(readme, before, after, place)
     return readme.to_bytes()
+
+
+def _needs_default(readme: Readme, gone: set[str]) -> bool:
+    """Whether the card is new, or loses its default config. Otherwise its owner may have chosen to have none."""
+    if readme.default_config is not None:
+        return readme.default_config in gone
+    listed = readme.config_names()
+    was_one_deleted_by_hand = any(name not in listed for name in gone)
+    return not listed or was_one_deleted_by_hand
 
 
 def _fill_in(readme: Readme, before: Manifest, after: Manifest) -> None:

@@ -80,13 +80,16 @@ class Readme:
 
     @property
     def block(self) -> str:
-        """The text between our markers. Setting it to nothing deletes them too."""
+        """The text between our markers. Setting it to nothing deletes them too, unless text stands below them."""
         found = _BLOCK.match(self._block)
         return found[1].strip() if found else ""
 
     @block.setter
     def block(self, text: str) -> None:
-        self._block = f"{_START}\n\n{text.strip()}\n\n{_END}" if text else ""
+        if text:
+            self._block = f"{_START}\n\n{text.strip()}\n\n{_END}"
+        else:
+            self._block = f"{_START}\n{_END}" if self.text_below else ""
 
     @property
     def default_config(self) -> str | None:

@@ -47,8 +47,17 @@ def set_part(readme: Readme, name: str, value: Any) -> None:
 
 def edits_of(readme: Readme, manifest: Manifest) -> Parts:
     """The parts that the owner has added, changed or deleted in the card of `manifest`."""
-    found, ours = parts_of(readme), filled_in(manifest)
-    return {name: found.get(name) for name in found | ours if found.get(name) != ours.get(name)}
+    found, generated = parts_of(readme), filled_in(manifest)
+    edited = [name for name in found | generated if found.get(name) != generated.get(name)]
+    # A key that the card had before our first export is the owner's choice, even where we would make the same one.
+    chosen = [name for name in map(key_part, manifest.owner_keys) if name in found]
+    return {name: found.get(name) for name in edited + chosen}
+
+
+def deleted_keys_of(readme: Readme, manifest: Manifest) -> list[str]:
+    """The metadata keys that we filled in, and that the card no longer has."""
+    keys = (name.removeprefix(_KEY) for name in filled_in(manifest) if name.startswith(_KEY))
+    return [key for key in keys if readme.exists and key not in readme.metadata]
 
 
 def filled_in(manifest: Manifest) -> Parts:
