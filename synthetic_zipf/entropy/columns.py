@@ -38,7 +38,8 @@ class Batch(NamedTuple):
     """Whether the first row carries on from the batch before."""
 
     @property
-    def longest_column(self) -> int:
+    def row_count(self) -> int:
+        """Of the longest column. That another is shorter is refused once it is read."""
         columns = (self.values, self.attention_mask, self.position_ids, self.seq_lengths, *self.further)
         return max(len(column) for column in columns if column is not None)
 

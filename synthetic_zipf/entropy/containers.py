@@ -103,13 +103,13 @@ def _sliced(batch: Batch) -> Iterator[Batch]:
     if is_small or _begins_with_token(batch.values):
         yield batch
         return
-    for start in range(0, batch.longest_column, sizes.MAX_BATCH_ROWS):
+    for start in range(0, batch.row_count, sizes.MAX_BATCH_ROWS):
         window = batch.rows(slice(start, start + sizes.MAX_BATCH_ROWS))
         yield from map(window.rows, sizes.batch_slices(_row_sizes(window)))
 
 
 def _row_sizes(batch: Batch) -> Indices:
-    total = np.zeros(batch.longest_column, np.int64)
+    total = np.zeros(batch.row_count, np.int64)
     for column in (batch.values, *batch.further):
         if is_numeric_array(column):
             total += math.prod(column.shape[1:])
@@ -140,7 +140,7 @@ def _stream_step(stream: Any, chosen: Chosen) -> int:
     """How many rows to ask a stream for at a time. It takes one number for the whole pass, so we go by its start."""
     head = next(iter(stream.iter(_LEAST_STREAM_ROWS)), None)
     typical = np.median(_row_sizes(chosen.batch(head))) if head else 0
-    return max(_LEAST_STREAM_ROWS, sizes.rows_that_fit(float(typical)))
+    return max(_LEAST_STREAM_ROWS, sizes.rows_to_fetch(float(typical)))
 
 
 def _transformed_batches(dataset: Any, wanted: Wanted) -> Iterator[Batch]:
@@ -151,7 +151,7 @@ def _transformed_batches(dataset: Any, wanted: Wanted) -> Iterator[Batch]:
         batch = wanted.choose(table).batch(table)
         yield from _sliced(batch)
         start += step
-        step = min(2 * step, sizes.rows_that_fit(int(_row_sizes(batch).max(initial=0))))
+        step = min(2 * step, sizes.rows_to_fetch(int(_row_sizes(batch).max(initial=0))))
 
 
 def _rows(data: Any) -> Iterator[Any]:
@@ -178,7 +178,7 @@ def _row_batches(rows: Iterator[Any], wanted: Wanted) -> Iterator[Batch]:
         elif _is_table(first, wanted):
             yield from batches(first, wanted)
         elif isinstance(first, Mapping):
-            yield from records.batches(sizes.take_batch(first, rows))
+            yield from records.batches(sizes.take_batch(first, rows, records.size_of))
         elif _is_unnamed_columns(first):
             raise ValueError(_UNNAMED)
         else:
@@ -191,11 +191,16 @@ class _Records:
 
     def __init__(self, wanted: Wanted) -> None:
         self._wanted = wanted
+        self._read = {*wanted.options, *wanted.further}
         self._count = 0
         self._unseen = {*wanted.further}
         self._names: dict[str, None] = {}
         """The keys of the records so far, until all the wanted ones have turned up."""
         self._name: str | None = None
+
+    def size_of(self, record: Any) -> int:
+        """The cells that are not read take memory too, but are not worth looking into."""
+        return sum(sizes.size_of(cell) if key in self._read else sizes.size_of(cell, 0) for key, cell in record.items())
 
     def batches(self, records: list[Any]) -> Iterator[Batch]:
         keys = dict.fromkeys(chain.from_iterable(records))
@@ -220,7 +225,7 @@ class _Records:
 def _token_batches(tokens: Iterator[Any]) -> Iterator[Batch]:
     """One row, which may never end."""
     continues = False
-    while part := list(islice(tokens, sizes.BATCH_SIZE)):
+    while part := list(islice(tokens, sizes.BATCH_TOKENS)):
         yield Batch(None, np.array(part), continues=continues)
         continues = bool(part[-1] != IGNORE_INDEX)
 
@@ -255,6 +260,8 @@ def _is_table(item: Any, wanted: Wanted) -> bool:
 def _is_unnamed_columns(row: Any) -> bool:
     """Whether a row is several things, as a `TensorDataset`'s is, or one that a `DataLoader` has transposed."""
     if not isinstance(row, tuple | list) or len(row) < 2:
+        return False
+    if isinstance(row[0], Mapping):  # The messages of a chat.
         return False
     if all(map(_is_token, row[:2])):
         return isinstance(row, tuple) and hasattr(row[0], "detach")

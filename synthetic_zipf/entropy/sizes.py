@@ -16,14 +16,15 @@ from synthetic_zipf.sampling.draws import Indices
 
 T = TypeVar("T")
 
-BATCH_SIZE = 1 << 20
+BATCH_TOKENS = 1 << 20
 MAX_BATCH_ROWS = 1 << 10
-_DEEPEST = 4  # A record, its list of messages, one message, and its text.
+_MOST_UNSEEN_ROWS = 1 << 8  # They may all turn out to be long.
+_DEEPEST = 4  # A list of messages, one message, its list of parts, and one part.
 
 
-def rows_that_fit(row_size: float) -> int:
-    """How many rows of that size make a batch."""
-    return int(min(MAX_BATCH_ROWS, max(1, BATCH_SIZE // max(1, row_size))))
+def rows_to_fetch(expected_size: float) -> int:
+    """How many rows to take at once where their sizes are known only afterwards."""
+    return int(min(_MOST_UNSEEN_ROWS, max(1, BATCH_TOKENS // max(1, expected_size))))
 
 
 def size_of(row: Any, depth: int = _DEEPEST) -> int:
@@ -43,18 +44,18 @@ def size_of(row: Any, depth: int = _DEEPEST) -> int:
 def take_batch(first: T, rows: Iterator[T], size: Callable[[T], int] = size_of) -> list[T]:
     """`first`, and as many of the next `rows` as fill a batch."""
     batch, total = [first], size(first)
-    if total < BATCH_SIZE:
+    if total < BATCH_TOKENS:
         for row in rows:
             batch.append(row)
             total += size(row)
-            if total >= BATCH_SIZE or len(batch) >= MAX_BATCH_ROWS:
+            if total >= BATCH_TOKENS or len(batch) >= MAX_BATCH_ROWS:
                 break
     return batch
 
 
 def batch_slices(sizes: Indices) -> list[slice]:
-    """Cuts rows of these sizes into batches. Each is under `BATCH_SIZE` without its last row."""
-    batch_of_row = (sizes.cumsum() - sizes) // BATCH_SIZE
+    """Cuts rows of these sizes into batches. Each is under `BATCH_TOKENS` without its last row."""
+    batch_of_row = (sizes.cumsum() - sizes) // BATCH_TOKENS
     cuts = np.flatnonzero(np.diff(batch_of_row)) + 1
     return [slice(start, stop) for start, stop in pairwise([0, *cuts.tolist(), None])]
 

@@ -39,7 +39,7 @@ class Piece(NamedTuple):
 class Corpus:
     """What `fit` was given. It can be read once."""
 
-    def __init__(self, data: Any, wanted: Wanted, format: str | None, encoding: str = "utf-8") -> None:
+    def __init__(self, data: Any, wanted: Wanted, format: str | None, encoding: str | None = None) -> None:
         encoding = checked_encoding(encoding)
         if isinstance(data, datasets.DatasetDict | datasets.IterableDatasetDict):
             raise ValueError(f"This dataset has the splits {list(map(str, data))}: pass one of them.")
@@ -55,6 +55,7 @@ class Corpus:
                 self._files = find_files(chain(head, items), format, encoding)
             elif items is data:
                 self._data = chain(head, items)
+        # A file of plain text passes for one column named `text`, and has no other.
         columns = wanted.further if "text" in wanted.options else wanted.options
         if self._files and columns and all(file.format == "text" for file in self._files):
             raise ValueError(f"Plain text has no column {columns[0]!r}: for a table, give --format (or format=).")
@@ -123,7 +124,9 @@ def _can_read(data: Any, column: str) -> bool:
         else:
             parts = batches(data, Wanted([column]))
         for batch in islice(parts, 1):
-            return any(list(texts(batch))) if holds_text(batch) else FlatRows.of(batch).ids.size > len(batch.values)
+            if holds_text(batch):
+                return any(list(texts(batch)))
+            return FlatRows.of(batch).ids.size > len(batch.values)  # One number a row is no list of token ids.
     return False
 
 

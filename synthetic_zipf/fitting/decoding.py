@@ -19,8 +19,10 @@ NOT_TEXT = (
 )
 
 
-def checked_encoding(name: str) -> str:
-    """Python's own name for the encoding."""
+def checked_encoding(name: str | None) -> str:
+    """Python's own name for the encoding, which by default is UTF-8."""
+    if name is None:
+        return "utf-8"
     try:
         "".encode(name)
     except (LookupError, TypeError, ValueError):
@@ -31,6 +33,8 @@ def checked_encoding(name: str) -> str:
 def as_text(stream: pa.NativeFile, file: CorpusFile) -> TextIO:
     """`stream` in the encoding of its byte-order mark, which is left out, or else in the file's."""
     raw = io.BufferedReader(stream, _BUFFER_BYTES)
+    if file.encoding.startswith("utf-32"):  # Its mark begins as that of UTF-16 does.
+        return io.TextIOWrapper(raw, file.encoding)
     named = webencodings.Encoding(file.encoding, codecs.lookup(file.encoding))
     head, found = webencodings.decode(raw.peek()[:_HEAD_BYTES], named)
     check_is_text(head)

@@ -24,12 +24,12 @@ def read_columns(text: TextIO, reopen: Callable[[], TextIO], format: str, wanted
         return
     with reopen() as ahead:  # Many TSV files quote nothing, so there a quote may be mere text.
         is_quoted = header.delimiter != "\t" or _reads_through(_batched(_rows(ahead, header, True)))
+    name = header.headings[header.places[0]].strip()
     for number, rows in enumerate(_batched(_rows(text, header, is_quoted))):
         columns = [[row[place] for row in rows] for place in header.places]
-        if number == 0:
-            for place, cells in zip(header.places, columns, strict=True):
-                _check_not_numbers(header.headings[place].strip(), cells)
-        yield Batch("text", columns[0], further=tuple(columns[1:]))
+        if number == 0 and not wanted.further:  # Beside a question, a number is its answer.
+            _check_not_numbers(name, columns[0])
+        yield Batch(name, columns[0], further=tuple(columns[1:]))
 
 
 def _check_not_numbers(name: str, cells: list[str]) -> None:
@@ -39,7 +39,7 @@ def _check_not_numbers(name: str, cells: list[str]) -> None:
 
 def _rows(text: TextIO, header: Header, is_quoted: bool) -> Iterator[list[str]]:
     """Each row below the header, without blank lines."""
-    skipped, width = header.lines_above + 1, len(header.headings)
+    skipped, width = header.lines_above, len(header.headings)
     line, room = skipped + 1, _MAX_ROW_CHARACTERS  # Where the row that is being read began, and what it may still take.
 
     def lines() -> Iterator[str]:
@@ -59,6 +59,8 @@ def _rows(text: TextIO, header: Header, is_quoted: bool) -> Iterator[list[str]]:
         strict=True,
     )
     try:
+        next(reader, None)  # The header, which may take several lines.
+        line = skipped + reader.line_num + 1
         for row in reader:
             if len(row) == width:
                 yield row

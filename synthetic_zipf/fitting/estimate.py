@@ -48,7 +48,7 @@ def fit(
     methods = {"recall": recall_search, "markov": markov_search}
     if config not in methods:
         raise unknown("config to fit", config, methods)
-    pieces = Corpus(corpus, wanted_columns(column, tokenizer is not None), format, encoding or "utf-8")
+    pieces = Corpus(corpus, wanted_columns(column, tokenizer is not None), format, encoding)
     loaded = None if tokenizer is None else load_tokenizer(tokenizer)
     tokens, coverage = sample_tokens(pieces, loaded.backend if loaded else None)
     if len(tokens.ids) < MIN_TOKENS:

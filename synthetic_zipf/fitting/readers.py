@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from synthetic_zipf.entropy.columns import Batch, Wanted
 from synthetic_zipf.entropy.containers import batches
-from synthetic_zipf.entropy.sizes import rows_that_fit
+from synthetic_zipf.entropy.sizes import rows_to_fetch
 from synthetic_zipf.fitting.decoding import as_text
 from synthetic_zipf.fitting.delimited import read_columns
 from synthetic_zipf.fitting.formats import CorpusFile
@@ -39,7 +39,7 @@ def _parquet(stream: pa.NativeFile, wanted: Wanted) -> Iterator[pa.RecordBatch]:
     names = wanted.choose(reader.schema_arrow.names).names
     for number in range(reader.num_row_groups):
         group = reader.metadata.row_group(number)
-        step = rows_that_fit(group.total_byte_size / max(1, group.num_rows))
+        step = rows_to_fetch(group.total_byte_size / max(1, group.num_rows))
         yield from reader.iter_batches(step, [number], names, use_threads=False)
 
 

@@ -1,7 +1,11 @@
 """The text of each row of a table: a string, a chat's messages, or several such columns joined."""
 
+import ast
 import json
+import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -12,8 +16,9 @@ from synthetic_zipf.entropy.columns import Batch
 from synthetic_zipf.entropy.containers import arrow_array, is_arrow, is_numeric_array
 
 _BETWEEN_PARTS = "\n"
-_TEXT_KEYS = ("content", "value", "text")  # Of a message, of one in ShareGPT's form, and of a part of its content.
+_TEXT_KEYS = ("content", "value", "parts", "text")  # Where a message has its text, in the forms that are in use.
 _SPEAKER_KEYS = ("role", "from")
+_CHAT_AS_STRING = re.compile(r"""\s*\[\s*\{\s*["'](role|content|from|value)["']\s*:""")
 
 
 def holds_text(batch: Batch) -> bool:
@@ -31,9 +36,8 @@ def holds_text(batch: Batch) -> bool:
 def texts(batch: Batch) -> Iterator[str]:
     """Each row's text, which is empty where its cells are."""
     columns = [_cells(column) for column in (batch.values, *batch.further)]
-    subject = "one of the columns" if batch.further else batch.name or "it"
     for cells in zip(*columns, strict=True):
-        yield _BETWEEN_PARTS.join([text for cell in cells if (text := _cell_text(cell, subject))])
+        yield _BETWEEN_PARTS.join([text for cell in cells if (text := _cell_text(cell, batch))])
 
 
 def _cells(column: Any) -> Any:
@@ -45,19 +49,32 @@ def _cells(column: Any) -> Any:
     return array.to_pylist()
 
 
-def _cell_text(cell: Any, subject: str) -> str:
-    if isinstance(cell, str):
-        return cell
+def _cell_text(cell: Any, batch: Batch) -> str:
     if isinstance(cell, bytes):
-        return cell.decode()
+        cell = cell.decode()
+    if isinstance(cell, str):
+        if batch.name == "text" or not _CHAT_AS_STRING.match(cell):
+            return cell
+        cell = _parsed_chat(cell)
     if is_missing(cell) or (isinstance(cell, list | np.ndarray) and not len(cell)):
         return ""
+    if batch.further and isinstance(cell, Real):  # Beside a question, a number is its answer.
+        return str(cell)
     if not _is_chat(cell):
+        subject = "one of the columns" if batch.further else batch.name or "it"
         raise ValueError(
             f"{subject} has a cell of type {type(cell).__name__}: "
             "choose a column of text or of chat messages with --column (or column=)."
         )
     return _BETWEEN_PARTS.join(filter(None, map(_message_text, cell)))
+
+
+def _parsed_chat(text: str) -> Any:
+    """A CSV can hold messages only as a string: in JSON, or as pandas writes them, in Python."""
+    for parse in (json.loads, ast.literal_eval):
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return parse(text.strip())
+    raise ValueError("a cell begins as a list of messages, but is not valid JSON: save the chats as JSON Lines.")
 
 
 def _is_chat(cell: Any) -> bool:

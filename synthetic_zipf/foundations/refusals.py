@@ -55,7 +55,9 @@ def _is_close(typed: str, choice: str) -> bool:
         return True
     shorter, longer = sorted((typed, choice), key=len)
     allowed = max(1, len(longer) // _CHARACTERS_PER_TYPO)
-    return len(shorter) > allowed >= len(longer) - len(shorter) and _typos(typed, choice) <= allowed
+    if len(shorter) <= allowed or len(longer) - len(shorter) > allowed:  # Nothing would be left, or it cannot match.
+        return False
+    return _typos(typed, choice) <= allowed
 
 
 def _typos(typed: str, choice: str) -> int:

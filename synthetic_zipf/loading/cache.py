@@ -22,7 +22,7 @@ def make_room(folder: str, needed_bytes: int) -> None:
 
 
 def is_cached(folder: str) -> bool:
-    """Whether a whole dataset stands in `folder`."""
+    """Whether an undamaged dataset stands in `folder`. A damaged one is marked to be built again."""
     forget_if_damaged(folder)
     return Path(folder, datasets.config.DATASET_INFO_FILENAME).exists()
 

@@ -50,15 +50,15 @@ def load_dataset(
     if streaming and num_proc is not None:
         raise ValueError(f"num_proc={num_proc} does not apply to a stream: use a DataLoader's num_workers.")
 
-    whole = SyntheticZipf(source, cache_dir, columns=columns, padded=padded)
+    all_splits = SyntheticZipf(source, cache_dir, columns=columns, padded=padded)
     if streaming:
-        return whole.as_streaming_dataset(split=split)
-    builder = SyntheticZipf(source, cache_dir, columns=columns, padded=padded, splits=splits) if splits else whole
-    if not is_cached(builder.cache_dir) and is_cached(whole.cache_dir):
-        builder = whole
+        return all_splits.as_streaming_dataset(split=split)
+    builder = SyntheticZipf(source, cache_dir, columns=columns, padded=padded, splits=splits) if splits else all_splits
+    if not is_cached(builder.cache_dir) and is_cached(all_splits.cache_dir):
+        builder = all_splits
     builder.download_and_prepare(download_mode=download_mode, num_proc=num_proc)
     # As from `datasets`, the info of one split lists them all.
-    builder.info.splits = datasets.SplitDict({**whole.info.splits, **builder.info.splits})
+    builder.info.splits = datasets.SplitDict({**all_splits.info.splits, **builder.info.splits})
     in_memory = is_small_dataset(builder.info.dataset_size) if keep_in_memory is None else keep_in_memory
     return builder.as_dataset(split=split, in_memory=in_memory)
 

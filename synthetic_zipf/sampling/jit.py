@@ -1,14 +1,16 @@
 """How Numba compiles a kernel, and keeps it on disk. All that we use of Numba's internals is here."""
 
 import hashlib
+import pickle
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import numba
-from numba.core.caching import FunctionCache
+from numba.core.caching import CompileResultCacheImpl, FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
+from numba.core.serialize import dumps
 
 _OPTIONS = {"nopython": True, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
@@ -41,8 +43,24 @@ class _Dispatcher(CPUDispatcher):  # type: ignore[misc]
                 numba.config.DISABLE_JIT = was_disabled
 
 
+class _WithChecksum(CompileResultCacheImpl):  # type: ignore[misc]
+    """Damage inside the machine code leaves a valid pickle, and would crash the process that loads it."""
+
+    def reduce(self, compiled: Any) -> tuple[bytes, bytes]:
+        content = dumps(super().reduce(compiled))
+        return hashlib.sha256(content).digest(), content
+
+    def rebuild(self, target_context: Any, stored: tuple[bytes, bytes]) -> Any:
+        checksum, content = stored
+        if hashlib.sha256(content).digest() != checksum:
+            raise ValueError("This compiled kernel is damaged.")
+        return super().rebuild(target_context, pickle.loads(content))
+
+
 class _OptionalCache(FunctionCache):  # type: ignore[misc]
     """A cache whose failures cost only the time to compile again."""
+
+    _impl_class = _WithChecksum
 
     def load_overload(self, argument_types: Any, target_context: Any) -> Any:
         try:

@@ -93,8 +93,9 @@ class LanguageSource(TokenSource):
         """Each token's log-probability in nats, given those of its document before it along the last axis.
 
         `input_ids` may be a whole batch, as a dict. A document's first token is scored by the marginal, and an id that
-        is never drawn scores -inf. Packed rows need `position_ids`, or an `eos_token_id`. Padding scores 0. So does
-        -100, and the token after it gets no context: for the floor on labels that hide a prompt, score `input_ids`.
+        is never drawn scores -inf. Packed rows need `position_ids`, or an `eos_token_id`. Padding scores 0, and rows
+        that differ in length are padded on the right. A -100 before a token takes away its context, which `Recall`
+        and sources with an EOS refuse: for the floor on labels that hide a prompt, score `input_ids`.
 
         >>> source = sz.Markov(vocab_size=64, coupling=0.9, seq_len=32, min_seq_len=4)
         >>> source.log_prob(source.rows("test", range(8))).shape

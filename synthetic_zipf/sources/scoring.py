@@ -1,6 +1,6 @@
 """Scores any batch of ids under a source, in blocks: finds its documents, asks the law, and adds their endings."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -33,6 +33,7 @@ class Batch(NamedTuple):
                 raise ValueError(f"This batch has no input_ids, only {list(columns)}.")
             others = zip(cls._fields[1:], given[1:], strict=True)
             given = (columns["input_ids"], *(columns.get(name) if value is None else value for name, value in others))
+        given = tuple(_padded(rows, fill) for rows, fill in zip(given, (IGNORE_INDEX, 0, 0), strict=True))
         ids = integer_array(given[0], "input_ids")
         if ids.ndim == 0:
             raise ValueError("input_ids must be a sequence of token ids, or a batch of such sequences.")
@@ -43,6 +44,20 @@ class Batch(NamedTuple):
 
     def part(self, index: Any) -> "Batch":
         return Batch._make(None if array is None else array[index] for array in self)
+
+
+def _padded(rows: Any, fill: int) -> Any:
+    """Rows that differ in length, as `padded=False` gives them, filled on the right. Anything else stays as it is."""
+    is_list = isinstance(rows, Sequence) or getattr(rows, "dtype", None) == np.object_
+    if not is_list or not all(isinstance(row, list | tuple) or getattr(row, "ndim", 0) == 1 for row in rows):
+        return rows
+    lengths = [len(row) for row in rows]
+    if len(set(lengths)) <= 1:
+        return rows
+    flat = np.concatenate([integer_array(row, "each row", whole_floats=True) for row in rows])
+    filled = np.full((len(lengths), max(lengths)), fill, np.int64)
+    filled[np.arange(max(lengths)) < np.array(lengths)[:, None]] = flat
+    return filled
 
 
 def _matching(values: Any, name: str, ids: NDArray[Any]) -> NDArray[Any] | None:

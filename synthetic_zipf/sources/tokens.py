@@ -154,8 +154,8 @@ class TokenSource(Source):
     @property
     def _telltale_pad(self) -> int | None:
         """The pad id, if rows are padded and it is no usable id, so that padding shows without a mask."""
-        is_padded = self.shortest_len < self.seq_len or self.pad_token_id == self._eos
-        return self.pad_token_id if is_padded and not self.draws_pad_id else None
+        may_be_padded = self.shortest_len < self.seq_len or self.pad_token_id == self._eos
+        return self.pad_token_id if may_be_padded and not self.draws_pad_id else None
 
     @property
     def _frequencies(self) -> Frequencies:

@@ -170,7 +170,7 @@ def test_other_columns_are_not_decoded():
 
 
 def test_single_tokens_are_read_a_block_at_a_time(monkeypatch):
-    monkeypatch.setattr(sizes, "BATCH_SIZE", 4)
+    monkeypatch.setattr(sizes, "BATCH_TOKENS", 4)
     tokens = [1, 2, 1, 3, 1, 2, 4, -100, 1, 1, 2, 2, -100, 3, 1]
     assert same(iter(tokens), np.array(tokens))
     many = iter(range(1000))

@@ -41,7 +41,7 @@ LENGTHS = {
 @pytest.mark.parametrize("holder", HOLDERS)
 @pytest.mark.parametrize("lengths", LENGTHS)
 def test_batches_are_sized_by_their_contents(holder, lengths, monkeypatch):
-    monkeypatch.setattr(sizes, "BATCH_SIZE", BUDGET)
+    monkeypatch.setattr(sizes, "BATCH_TOKENS", BUDGET)
     for name, unit in (("text", "a"), ("input_ids", [1])):
         data = HOLDERS[holder]({name: [unit * length for length in LENGTHS[lengths]]})
         found = [list(map(len, map(plain, batch.values))) for batch in batches(data)]

@@ -76,6 +76,10 @@ FILES = {
     "typed.csv": 'ID, Text \n0,"w1 w2 w3"\n  \n1,w4\n\n2,w5 w6 w5 w6 w7',
     "title.csv": "Reviews, 2026\n\n" + TABLE.to_pandas().to_csv(index=False),
     "titles.csv": 'The "best reviews;;\nExported on Monday;;\n;;\n' + TABLE.to_pandas().to_csv(sep=";"),
+    "its name as title.csv": "Text,,\n,,\n" + TABLE.to_pandas().to_csv(),
+    "long heading.csv": TABLE.rename_columns(["Stars\n(1-5)", "text"]).to_pandas().to_csv(index=False),
+    "survey.csv": "Survey,Monday\n"
+    + TABLE.rename_columns(["What did you think of it?", "text"]).to_pandas().to_csv(index=False),
     "sep.csv": "sep=;\r\n" + TABLE.to_pandas().to_csv(sep=";"),
     "any sep.csv": '"SEP=^"\n' + TABLE.to_pandas().to_csv(sep="^"),
     "unicode.tsv": TABLE.to_pandas().to_csv(sep="\t").encode("utf-16"),
@@ -102,6 +106,7 @@ def test_an_encoding_can_be_named_and_a_byte_order_mark_overrules_it(name, tmp_p
         ("cp850", "cp850"),
         ("utf-16-be", "utf_16_be"),
         ("utf-16", "utf-16"),
+        ("utf-32", "utf-32"),
         ("utf-16", "latin-1"),
         ("utf-8-sig", "cp1252"),
         ("utf-8-sig", "utf-8-sig"),
@@ -155,6 +160,10 @@ def test_a_chat_is_one_document_of_what_was_said(read, tmp_path):
     for chats in (parts, share_gpt):
         for data in ({"turns": chats}, datasets.Dataset.from_dict({"turns": chats}, as_json)):
             assert read(data, "turns")[0] == DOCUMENTS
+    as_strings = [CHATS, list(map(json.dumps, CHATS))]
+    for chats in as_strings:
+        assert read(written(tmp_path / "a.csv", pd.DataFrame({"messages": chats}).to_csv()))[0] == DOCUMENTS
+    assert read(CHATS)[0] == read(pd.Series(CHATS))[0] == DOCUMENTS
     assert read(written(tmp_path / "bare.jsonl", "\n".join(map(json.dumps, CHATS))))[0] == DOCUMENTS
 
 
@@ -169,6 +178,8 @@ def test_several_columns_are_joined_row_by_row(read, tmp_path):
         read([{"prompt": chat[:1], "completion": chat[1:]} for chat in CHATS], ["prompt", "completion"])[0] == DOCUMENTS
     )
     assert read([{"a": "w1"}] * 2000 + [{"b": "w2"}], ["b", "a"])[0] == [[1]] * 2000 + [[2]]
+    for data in ({"a": ["w1"], "b": [42]}, written(tmp_path / "sums.csv", "a,b\nw1,42")):
+        assert read(data, ["a", "b"])[0] == [[1, 0]]
     with pytest.raises(ValueError, match="column of text"):
         read({"a": DOCUMENTS, "b": DOCUMENTS}, ["a", "b"])
 
@@ -385,6 +396,11 @@ def test_a_refusal_quotes_no_cell(name, content, read, tmp_path):
         ("a.csv", "text\n" + '"w1\n",' * 2000, "line 2 is past the limit"),
         ("a.csv", "Title\n\nid,text\n1,w1\n2,w1,w2", "line 5 has 3 cells"),
         ("a.csv", "id,type,body\n1,text,w1\n2,image,w2", r"no column 'text': choose from \['type', 'body'\]"),
+        ("a.csv", "topic,body\nMail,w1\nCall,w2\nText,w3\nCall,w4", r"choose from \['topic', 'body'\]"),
+        ("a.csv", "sep=;\nid;review\n1;w1", "pass --column review"),
+        ("a.csv", "By,Ann\nOn,Monday\nid,review,2024\n1,w1,5\n2,w2,5\n3,w3,5", "pass --column review"),
+        ("a.csv", "id,What did you think of it?\n1,w1", "pass --column 'What did you think of it"),
+        ("a.csv", "messages\n\"[{'role': 'user'} {'role': 'user'}]\"", "save the chats as JSON Lines"),
         ("a.csv", "type,body\ntext,w1\ntext,w2", "no column 'text'"),
         ("a.txt", "text".encode("utf-16-le"), "UTF-16"),
         ("a.txt.gz", gzip.compress(LINES.encode())[:-12], "a.txt.gz cannot be read"),

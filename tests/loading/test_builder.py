@@ -1,4 +1,5 @@
 import datasets
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -69,6 +70,18 @@ def test_padding_stays_only_where_it_is_wanted_and_a_column_marks_it(source, col
         rows = records(source) if padded and keeps_padding else map(without_padding, records(source))
         assert list(loaded) == [{name: row[name] for name in columns} for row in rows]
         assert sz.source_of(loaded) == source
+
+
+@pytest.mark.parametrize("form", [None, "numpy", "torch"])
+@pytest.mark.parametrize("columns", [None, ["input_ids"]])
+def test_unpadded_rows_are_scored_and_classified_as_padded_ones_are(columns, form):
+    def loaded(source):
+        return sz.load_dataset(source, split="train", padded=False, columns=columns).with_format(form)[:]
+
+    for source in (sz.Markov(**VARYING), sz.Recall(**VARYING, eos_token_id=0), sz.Recall(**VARYING, min_token_id=0)):
+        assert np.array_equal(source.log_prob(loaded(source)), source.log_prob(source.rows("train", range(200))))
+    source = sz.Classification(**VARYING)
+    assert np.array_equal(source.classify(loaded(source)), source.rows("train", range(200))["labels"])
 
 
 def test_every_config_loads_unpadded(source):

@@ -39,6 +39,11 @@ def was_loaded(kernel):
     return bool(kernel._dispatcher.stats.cache_hits)
 
 
+def with_a_hole(data):
+    eighth = len(data) // 8
+    return data[:eighth] + bytes(3 * eighth) + data[4 * eighth :]
+
+
 def full_disk(*_):
     raise OSError(errno.ENOSPC, "No space left on device")
 
@@ -46,8 +51,8 @@ def full_disk(*_):
 @pytest.mark.parametrize("suffix", ["nbi", "nbc"])
 @pytest.mark.parametrize(
     "damage",
-    [lambda data: b"", lambda data: data[: len(data) // 2], lambda data: bytes(len(data))],
-    ids=["empty", "cut", "zeroed"],
+    [lambda data: b"", lambda data: data[: len(data) // 2], lambda data: bytes(len(data)), with_a_hole],
+    ids=["empty", "cut", "zeroed", "holed"],
 )
 def test_a_damaged_file_is_compiled_again_and_replaced(suffix, damage, file):
     imported(file)(1)

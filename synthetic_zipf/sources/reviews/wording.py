@@ -1,6 +1,6 @@
 """Refuses a word that would read wrongly in a review.
 
-None is cleaned instead, since parameters that a release took must never give other rows.
+We refuse such words instead of cleaning them, so that parameters which a release took never give other rows.
 """
 
 import re
@@ -18,15 +18,17 @@ _DETERMINER = re.compile(
 # What is left in a word when a list is typed in some other way than YAML's.
 _LIST_MARK = re.compile(
     r"""
-    [;\u3001\u2022]                                    # A semicolon, a Chinese comma or a bullet, anywhere.
-    | \ \|\                                            # A bar between words.
-    | ^[,*|\u00b7\u2013\u2014] | ^\d+[.)](?=\ )        # Another bullet, or a number, before the word.
-    | [,:|]$ | (?<=[a-z]{4})\.$                        # What ended the item. "Inc." may keep its full stop.
-    | ^[\u201c\u2018\u201e](?=.*[\u201d\u2019\u201c]$)  # A word processor's quotes, around the whole.
+    [;\u3001] | [ ][-|][ ]                                    # What parts two items. U+3001 is a Chinese comma.
+    | [\u2022\u2023\u2043\u25a0-\u25ff\uf0a7\uf0b7]           # A bullet. The last two are Word's.
+    | ^[,|*\u00b7\u2013\u2014] | ^[\u201c\u2018\u201e]        # Another bullet, or a word processor's quote.
+    | ^\(?(\d+|[a-z])\) | ^\d+\.(?!\d)                        # The item's number or letter.
+    | ^(and|or)(?=[ ]) | ^etc\b                               # How a list ends in a sentence.
+    | [,|:\u3002]$ | (?<!\.\w)(?<!Inc)(?<!Ltd)(?<![ ]Co)\.$   # What ended the item, but not an abbreviation.
     """,
     re.VERBOSE,
 )
-_COMMA_BETWEEN_WORDS = re.compile(r"(?<!\d),|,(?!\d)")  # An adjective may have one, as in "cold, stale".
+_COMMAS_IN_NOUN = re.compile(r"(?<!\d),|,(?!\d)")  # Not that of 1,000.
+_COMMAS_IN_ADJECTIVE = re.compile(r",(?=.*,)")  # It may have one, as in "cold, stale".
 
 
 def check_wording(words: Iterable[str], key: str, where: str) -> None:
@@ -38,10 +40,8 @@ def check_wording(words: Iterable[str], key: str, where: str) -> None:
 
 def _check_no_list_mark(word: str, key: str, where: str) -> None:
     plain = unicodedata.normalize("NFKC", word)  # A full-width comma becomes a comma.
-    found = _LIST_MARK.search(plain)
-    if not found and "nouns" in key:
-        found = _COMMA_BETWEEN_WORDS.search(plain)
-    if found:
+    commas = _COMMAS_IN_NOUN if "nouns" in key else _COMMAS_IN_ADJECTIVE
+    if found := _LIST_MARK.search(plain) or commas.search(plain):
         raise ValueError(
             f"{where}, has {word!r}, which would be written with its {found[0]!r}: "
             "drop that. List words as [one, two], or one a line, each after a dash and with no comma."

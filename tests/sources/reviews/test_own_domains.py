@@ -70,6 +70,8 @@ LEFT_OVERS = [
     "engine:",
 ]
 LEFT_OVERS += [", engine", "\u2022 engine", "* engine", "\u2013 engine", "1. engine", "gearbox.", "\u201cengine\u201d"]
+LEFT_OVERS += ["and steering", "etc.", "...", "gearbox - steering", "good, great, superb", "car.", "a) engine"]
+LEFT_OVERS += ["(1) engine", "1.engine", "\u25cf seat", "\uf0b7 seat", "engine\u3002"]
 
 
 @pytest.mark.parametrize(
