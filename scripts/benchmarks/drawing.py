@@ -9,6 +9,7 @@ from itertools import accumulate
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import torch
 from scipy.stats.sampling import DiscreteAliasUrn
 from timing import Case, Work
@@ -31,6 +32,7 @@ def cases() -> Iterator[Case]:
         yield from torch_cases(length)
     yield from source_cases()
     yield entropy_case()
+    yield uneven_case()
     yield text_case()
 
 
@@ -124,6 +126,13 @@ def entropy_case() -> Case:
 
     ours, peers = partial(sz.compute_empirical_entropy, tokens), {"`np.bincount` and the formula": (formula, 1.5)}
     return Case("`compute_empirical_entropy`, 2^23 tokens", 2**23, ours, dict(peers))
+
+
+def uneven_case() -> Case:
+    rows = [[1, 2, 3]] * 20_000 + [[1] * 1_100_000]
+    long_last, long_first = (partial(sz.measure, pa.table({"input_ids": order})) for order in (rows, rows[::-1]))
+    peers = {"the same with the long row last": (long_last, None)}
+    return Case("`measure`, one long row before 20,000 short ones", 1_160_000, long_first, dict(peers))
 
 
 def text_case(count: int = 100_000) -> Case:

@@ -15,6 +15,7 @@ from synthetic_zipf.loading.tables import features, tables
 def cases() -> Iterator[Case]:
     datasets.disable_progress_bars()
     yield load_case()
+    yield unpadded_case()
     yield from export_cases()
 
 
@@ -37,6 +38,15 @@ def load_case() -> Case:
         "`Dataset.from_generator`: arrays, no features": (from_generator(arrays, None), 25),
     }
     return Case("cold `load_dataset`, 4,096 x 2,048", 2**23, ours, peers, 5)
+
+
+def unpadded_case() -> Case:
+    source = sz.Zipf(seq_len=2048, min_seq_len=16, num_samples=4096)
+
+    def load(padded: bool) -> Work:
+        return in_new_folder(lambda folder: sz.load_dataset(source, split="train", padded=padded, cache_dir=folder))
+
+    return Case("cold `load_dataset`, `padded=False`", 2**22, load(False), {"the same, padded": (load(True), None)}, 5)
 
 
 def export_cases() -> Iterator[Case]:

@@ -200,7 +200,13 @@ class _Records:
 
     def size_of(self, record: Any) -> int:
         """The cells that are not read take memory too, but are not worth looking into."""
-        return sum(sizes.size_of(cell) if key in self._read else sizes.size_of(cell, 0) for key, cell in record.items())
+        total = 0
+        for key, cell in record.items():
+            if type(cell) is str:  # The usual case, and worth sparing a call.
+                total += len(cell)
+            else:
+                total += sizes.size_of(cell) if key in self._read else sizes.size_of(cell, depth=0)
+        return total
 
     def batches(self, records: list[Any]) -> Iterator[Batch]:
         keys = dict.fromkeys(chain.from_iterable(records))

@@ -20,6 +20,7 @@ BATCH_TOKENS = 1 << 20
 MAX_BATCH_ROWS = 1 << 10
 _MOST_UNSEEN_ROWS = 1 << 8  # They may all turn out to be long.
 _DEEPEST = 4  # A list of messages, one message, its list of parts, and one part.
+_NUMBERS, _TEXTS = (int, float, np.number), (str, bytes)
 
 
 def rows_to_fetch(expected_size: float) -> int:
@@ -29,13 +30,13 @@ def rows_to_fetch(expected_size: float) -> int:
 
 def size_of(row: Any, depth: int = _DEEPEST) -> int:
     """The size of a text, a list, an array or a record of those."""
-    if isinstance(row, str | bytes):
+    if row is None or isinstance(row, _NUMBERS):
+        return 1
+    if isinstance(row, _TEXTS):
         return len(row)
     if isinstance(row, list | tuple):
-        is_nested = depth and row and not isinstance(row[0], int | float | np.number)
+        is_nested = depth and row and not isinstance(row[0], _NUMBERS)
         return sum(size_of(item, depth - 1) for item in row) if is_nested else len(row)
-    if row is None or isinstance(row, int | float):
-        return 1
     if isinstance(row, Mapping) and depth:
         return sum(size_of(cell, depth - 1) for cell in row.values())
     return math.prod(getattr(row, "shape", ()))

@@ -125,7 +125,7 @@ def _can_read(data: Any, column: str) -> bool:
             parts = batches(data, Wanted([column]))
         for batch in islice(parts, 1):
             if holds_text(batch):
-                return any(list(texts(batch)))
+                return any(texts(batch))
             return FlatRows.of(batch).ids.size > len(batch.values)  # One number a row is no list of token ids.
     return False
 

@@ -3,7 +3,7 @@
 import ast
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from numbers import Real
 from typing import Any
@@ -33,11 +33,17 @@ def holds_text(batch: Batch) -> bool:
     return any(map(_is_chat, batch.values))
 
 
-def texts(batch: Batch) -> Iterator[str]:
+def texts(batch: Batch) -> list[str]:
     """Each row's text, which is empty where its cells are."""
-    columns = [_cells(column) for column in (batch.values, *batch.further)]
-    for cells in zip(*columns, strict=True):
-        yield _BETWEEN_PARTS.join([text for cell in cells if (text := _cell_text(cell, batch))])
+    first, *further = (_column_texts(column, batch) for column in (batch.values, *batch.further))
+    if not further:
+        return first
+    return [_BETWEEN_PARTS.join(filter(None, parts)) for parts in zip(first, *further, strict=True)]
+
+
+def _column_texts(column: Any, batch: Batch) -> list[str]:
+    is_plain = batch.name == "text"  # In a column of another name, a string may spell a chat.
+    return [cell if is_plain and type(cell) is str else _cell_text(cell, batch) for cell in _cells(column)]
 
 
 def _cells(column: Any) -> Any:
@@ -53,7 +59,7 @@ def _cell_text(cell: Any, batch: Batch) -> str:
     if isinstance(cell, bytes):
         cell = cell.decode()
     if isinstance(cell, str):
-        if batch.name == "text" or not _CHAT_AS_STRING.match(cell):
+        if not _CHAT_AS_STRING.match(cell):
             return cell
         cell = _parsed_chat(cell)
     if is_missing(cell) or (isinstance(cell, list | np.ndarray) and not len(cell)):

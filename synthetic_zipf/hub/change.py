@@ -102,6 +102,8 @@ def _merged_card(request: Request, repo: Snapshot, after: Manifest) -> tuple[byt
     values = filled_in(after) | edits_of(own, request.manifest) | {DEFAULT_CONFIG: own.default_config}
     for name in merge.folder_wins:
         set_part(readme, name, values.get(name))
+    if DEFAULT_CONFIG in merge.folder_wins and readme.default_config != own.default_config:
+        del merge.record[DEFAULT_CONFIG]  # That config was removed on the Hub. If it comes back, so does this choice.
     card = readme.to_bytes()
     check_card_size(card, readme.where)
     return card, merge

@@ -350,6 +350,17 @@ def test_the_default_config_follows_the_folder_that_changes_it(place, other):
     assert (other.publish(), stock(place.copy())) == ("", records(ZIPF))
 
 
+def test_a_default_that_the_hub_removed_is_the_default_once_it_is_back(place):
+    place.export(MARKOV, ZIPF).publish()
+    place.repo.commit({path: None for path in place.repo.files if path.startswith("zipf/")})
+    place.edit_here("  default: true\n", "")
+    place.edit_here("- config_name: zipf\n", "- config_name: zipf\n  default: true\n")
+    place.publish()
+    assert stock(place.copy()) == records(MARKOV)
+    place.publish(overwrite=True)
+    assert stock(place.copy()) == records(ZIPF)
+
+
 STEPS = st.tuples(st.integers(0, 1), st.sampled_from(["a", "b", "c"]), st.none() | st.integers(0, 1))
 
 
