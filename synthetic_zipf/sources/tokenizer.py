@@ -87,7 +87,16 @@ def load_tokenizer(tokenizer: Any, token: bool | str | None = None) -> LoadedTok
         )
     if hasattr(tokenizer, "get_added_tokens_decoder"):
         return _from_backend(tokenizer, {})
+    if type(tokenizer).__module__ == "tokenizers":
+        _check_tokenizers_version()
     raise not_allowed("tokenizer", tokenizer, ALLOWED)
+
+
+def _check_tokenizers_version() -> None:
+    from tokenizers import __version__
+
+    if not __version__.startswith("0."):
+        raise ValueError(f'tokenizers {__version__} is not supported: run `pip install "tokenizers<1"`.')
 
 
 def _if_from_the_hub(name: str) -> str | None:
@@ -115,6 +124,7 @@ def _special_tokens(added: Mapping[int, Any], backend: Any) -> set[str]:
 def _read(name: str, token: bool | str | None) -> LoadedTokenizer:
     with needs_extra("fit"):
         from tokenizers import Tokenizer
+    _check_tokenizers_version()
 
     path = Path(name).expanduser()
     is_local = bool(name) and os.path.exists(path)  # noqa: PTH110  # Path.exists raises on a name that is too long.

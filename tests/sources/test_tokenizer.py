@@ -40,6 +40,12 @@ def test_real_tokenizers_by_name_object_folder_and_flag(name, size, pad, tmp_pat
     assert json.loads(capsys.readouterr().out)["params"] == source.params()
 
 
+def test_tokenizers_1_is_refused_with_the_remedy(monkeypatch):
+    monkeypatch.setattr(tokenizers, "__version__", "1.0.1")
+    with pytest.raises(ValueError, match='pip install "tokenizers<1"'):
+        sz.tokenizer_params("tokenizer.json")
+
+
 def test_holes_and_special_ids_anywhere():
     backend = tokenizers.Tokenizer(
         tokenizers.models.WordLevel({"a": 1, "<x>": 2, "b": 3, "c": 6, "?": 7}, unk_token="?")
