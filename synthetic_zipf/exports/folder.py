@@ -96,6 +96,7 @@ class ExportFolder(Workspace):
         before = Manifest.read(self.path).beside([*readme.metadata, *self.removed().deleted_keys])
         for notice in edited_entries(readme, before):
             _logger.warning(notice)
+        self._record_removal(name, entry is None, readme, before)
         journal = _Journal(name=name, entry=entry, before=before)
         self.write(self._journal, journal.model_dump_json().encode())
         self._finish(journal)
@@ -112,10 +113,7 @@ class ExportFolder(Workspace):
             updated_card(self.readme(), manifest, manifest.without(name))
 
         with self.locked(check):
-            if name in (manifest := Manifest.read(self.path)).configs:
-                configs = self.removed().configs | {name: manifest.configs[name].fingerprint}
-                removed = Removed(configs=configs, deleted_keys=deleted_keys_of(self.readme(), manifest))
-                self.write(self._removed, removed.to_bytes())
+            if name in Manifest.read(self.path).configs:
                 self.install(name, None)
             shutil.rmtree(self.staging(name), ignore_errors=True)
 
@@ -126,6 +124,16 @@ class ExportFolder(Workspace):
     @property
     def _removed(self) -> Path:
         return self.state / "removed"
+
+    def _record_removal(self, name: str, is_removed: bool, readme: Readme, before: Manifest) -> None:
+        """Notes that the config `name` is removed, or takes that back when it is exported again."""
+        removed = self.removed()
+        if is_removed:
+            removed.configs[name] = before.configs[name].fingerprint
+            removed.deleted_keys = deleted_keys_of(readme, before)
+        elif removed.configs.pop(name, None) is None:
+            return
+        self.write(self._removed, removed.to_bytes())
 
     def _read_journal(self) -> _Journal:
         try:

@@ -51,10 +51,10 @@ def merge_configs(folder: Manifest, hub: Manifest, remaining: Manifest, publishe
     """`hub` is the repo's manifest, and `remaining` that without the configs which somebody has taken away."""
     here, listed, there = (_fingerprints(side) for side in (folder, hub, remaining))
     # With no record of a config, as in a fresh export in CI, the Hub's counts as what this folder last published.
-    recorded = published.configs if published.is_recorded else {}
-    unrecorded = [name for name in here if name not in recorded]
-    base = {name: version for name, version in published.configs.items() if name not in unrecorded}
-    base |= {name: listed[name] for name in unrecorded if name in there or listed.get(name) == here[name]}
+    # So does one that was removed there, if it had these very rows.
+    unrecorded = [name for name in here if name not in published.configs]
+    assumed = {name: listed[name] for name in unrecorded if name in there or listed.get(name) == here[name]}
+    base = published.configs | assumed
 
     merge = Merge()
     for name in here | there:

@@ -175,7 +175,10 @@ def test_a_config_that_the_folder_removed_goes_and_another_folders_stays(place, 
     assert list(place.repo.files) == [".gitattributes"]
 
 
-def test_a_folder_whose_files_were_lost_removes_nothing(place):
+@pytest.mark.parametrize("was_once_removed", [False, True])
+def test_a_folder_whose_files_were_lost_removes_nothing(was_once_removed, place):
+    if was_once_removed:
+        ExportFolder(place.export(MARKOV).folder).remove("markov")
     place.export(MARKOV).publish()
     for file in contents(place.folder):
         (place.folder / file).unlink()
