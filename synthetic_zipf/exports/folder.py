@@ -93,7 +93,7 @@ class ExportFolder(Workspace):
     def install(self, name: str, entry: Entry | None) -> None:
         """Makes the staged shards of `entry` the config `name`; with none, removes that config."""
         readme = self.readme()
-        before = Manifest.read(self.path).beside([*readme.metadata, *self.removed().deleted_keys])
+        before = Manifest.read(self.path).with_owner_keys([*readme.metadata, *self.removed().deleted_keys])
         for notice in edited_entries(readme, before):
             _logger.warning(notice)
         self._record_removal(name, entry is None, readme, before)

@@ -130,8 +130,8 @@ class Manifest(Stored):
     def with_entries(self, entries: dict[str, Entry]) -> "Manifest":
         return Manifest(configs={**self.configs, **entries}, owner_keys=self.owner_keys)
 
-    def beside(self, card_keys: Iterable[Any]) -> "Manifest":
-        """This manifest, for a card with those metadata keys. Until our first config, they are all the owner's."""
+    def with_owner_keys(self, card_keys: Iterable[Any]) -> "Manifest":
+        """Before our first config, every metadata key of the card is its owner's. After it, this changes nothing."""
         return self if self.configs else Manifest(owner_keys=[str(key) for key in card_keys])
 
     def without(self, *names: str) -> "Manifest":

@@ -17,7 +17,7 @@ from datasets.utils import tqdm
 from synthetic_zipf.entropy.blocks import FlatRows
 from synthetic_zipf.entropy.columns import Batch, NoSuchColumnError, Wanted, listing
 from synthetic_zipf.entropy.containers import batches
-from synthetic_zipf.fitting.decoding import NOT_TEXT, as_text, check_is_text, checked_encoding
+from synthetic_zipf.fitting.decoding import ENCODING_ADVICE, as_text, check_is_text, checked_encoding
 from synthetic_zipf.fitting.formats import CorpusFile, find_files
 from synthetic_zipf.fitting.readers import read_table
 from synthetic_zipf.fitting.texts import holds_text, texts
@@ -147,7 +147,8 @@ def _explained(subject: str, can_read: Callable[[str], bool]) -> Iterator[None]:
     except NoSuchColumnError as error:
         raise ValueError(f"{subject} has no column {error.missing[0]!r}: {_advice(error.names, can_read)}") from None
     except UnicodeError:
-        raise ValueError(f"{subject} is binary, or text in another encoding than it was read in: {NOT_TEXT}") from None
+        cause = "is binary, or text in another encoding than it was read in"
+        raise ValueError(f"{subject} {cause}: {ENCODING_ADVICE}") from None
     except _READ_ERRORS as error:
         raise ValueError(f"{subject} cannot be read: {str(error).partition(chr(10))[0][:300]}") from None
 

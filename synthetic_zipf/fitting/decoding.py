@@ -13,7 +13,7 @@ from synthetic_zipf.foundations.refusals import not_allowed
 _BUFFER_BYTES = 1 << 16
 _HEAD_BYTES = 64
 
-NOT_TEXT = (
+ENCODING_ADVICE = (
     "name its encoding with --encoding (or encoding=), as in cp1252 or utf-16-le, or save it as UTF-8. "
     f"If it is compressed, its name must end in one of {', '.join(CODECS)}."
 )
@@ -45,4 +45,4 @@ def as_text(stream: pa.NativeFile, file: CorpusFile) -> TextIO:
 
 def check_is_text(text: str) -> None:
     if "\0" in text:
-        raise ValueError(f"it has zero bytes, so it is binary, or UTF-16 with no byte-order mark: {NOT_TEXT}")
+        raise ValueError(f"it has zero bytes, so it is binary, or UTF-16 with no byte-order mark: {ENCODING_ADVICE}")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete
 
-from synthetic_zipf.exports.card.block import in_the_way, is_edited, is_in_the_way
+from synthetic_zipf.exports.card.block import edited_block_error, is_edited, read_card, would_erase_an_edit
 from synthetic_zipf.exports.card.content import check_card_size, edited_entries, updated_card
 from synthetic_zipf.exports.card.editing import Readme
 from synthetic_zipf.exports.card.parts import DEFAULT_CONFIG, edits_of, filled_in, set_part
@@ -13,7 +13,7 @@ from synthetic_zipf.exports.folder import ExportFolder
 from synthetic_zipf.exports.manifest import CARD, MANIFEST, Manifest
 from synthetic_zipf.exports.ownership import check_place
 from synthetic_zipf.hub.history import Published
-from synthetic_zipf.hub.merge import Merge, merge_configs, merge_parts
+from synthetic_zipf.hub.merge import Card, Merge, merge_configs, merge_parts
 from synthetic_zipf.hub.remote import Snapshot
 
 Operation = CommitOperationAdd | CommitOperationDelete
@@ -44,7 +44,8 @@ class Change:
 def plan_change(request: Request, repo: Snapshot) -> Change:
     if MANIFEST not in repo.files:  # The repo may be a new one under an old name, whatever the folder remembers.
         request = replace(request, published=Published(is_recorded=False))
-    local, remaining, readme = request.manifest, repo.remaining(), repo.readme()
+    local, remaining, readme = request.manifest, repo.remaining(), repo.readme
+    own = request.folder.readme()
     configs = merge_configs(local, repo.manifest, remaining, request.published, request.overwrite)
     notices = configs.notices
 
@@ -60,7 +61,7 @@ def plan_change(request: Request, repo: Snapshot) -> Change:
                 to_upload[name] = entry
                 notices.append(f"Uploaded {name} again, since a shard of it was missing or altered on the Hub.")
     after = remaining.without(*removed).with_entries(to_upload)
-    card, parts = _merged_card(request, repo, after)
+    card, parts = _merged_card(request, own, repo, after)
 
     operations = _uploads(Manifest(configs=to_upload), request.folder.path, repo)
     for name in sorted(repo.manifest.configs.keys() & configs.folder_wins):
@@ -75,26 +76,26 @@ def plan_change(request: Request, repo: Snapshot) -> Change:
     if card != repo.card:
         operations.append(_put(CARD, card))
 
-    notices += parts.notices + edited_entries(readme, repo.manifest) + _not_published(request.folder.readme(), local)
+    notices += parts.notices + edited_entries(readme, repo.manifest) + _not_published(own, local)
     published = Published(configs=configs.record, parts=parts.record)
     return Change(operations, _summary(list(to_upload), removed), card, published, notices)
 
 
-def _merged_card(request: Request, repo: Snapshot, after: Manifest) -> tuple[bytes, Merge]:
-    """The repo's card as it describes `after`, with those of the folder's edits that go up."""
-    readme, before, own = repo.readme(), repo.manifest, request.folder.readme()
+def _merged_card(request: Request, own: Readme, repo: Snapshot, after: Manifest) -> tuple[bytes, Merge]:
+    """The repo's card as it describes `after`, with those edits of `own`, the folder's card, that go up."""
+    readme, before = read_card(repo.card, repo.readme.where), repo.manifest  # A copy to change.
     if not readme.exists:  # The folder's own card goes up, with its comments.
         readme, before = request.folder.readme(), request.manifest
         readme.drop_items(set(readme.described_names()) - before.configs.keys())  # Their files are not uploaded.
         readme.block = ""
 
     if request.manifest.configs:
-        merge = merge_parts((own, request.manifest), (readme, before), request.published, request.overwrite)
+        merge = merge_parts(Card(own, request.manifest), Card(readme, before), request.published, request.overwrite)
     else:  # A folder with no config left has no say in the card.
         merge = Merge(record=request.published.parts)
-    if is_in_the_way(readme, before, after):
+    if would_erase_an_edit(readme, before, after):
         if not request.overwrite:
-            raise in_the_way(readme, " To discard the edit, pass --overwrite (in Python, overwrite=True).")
+            raise edited_block_error(readme, " To discard the edit, pass --overwrite (in Python, overwrite=True).")
         readme.block = ""
         merge.notices.append(f"Discarded an edit between the two synthetic-zipf comments in {readme.where}.")
 

@@ -7,6 +7,7 @@ changed, the Hub's stays too, and the user is told.
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from typing import NamedTuple
 
 from synthetic_zipf.exports.card.editing import Readme
 from synthetic_zipf.exports.card.parts import DEFAULT_CONFIG, edits_of, filled_in, parts_of
@@ -17,6 +18,13 @@ Versions = Mapping[str, str]
 """A digest for each of some configs or parts, by name."""
 
 _HUB_STAYS = "The Hub's version stays: to replace it, pass --overwrite (in Python, overwrite=True)."
+
+
+class Card(NamedTuple):
+    """One side's card, and the manifest that it describes."""
+
+    readme: Readme
+    manifest: Manifest
 
 
 class _Changed(Enum):
@@ -77,30 +85,30 @@ def merge_configs(folder: Manifest, hub: Manifest, remaining: Manifest, publishe
     return merge
 
 
-def merge_parts(
-    folder: tuple[Readme, Manifest], hub: tuple[Readme, Manifest], published: Published, overwrite: bool
-) -> Merge:
-    """Each side is a card, and the manifest that it describes. Only their owners' edits are compared."""
-    here, there = versions_of(edits_of(*folder)), versions_of(edits_of(*hub))
-    base = published.part_versions(edits_of(*hub))
+def merge_parts(folder: Card, hub: Card, published: Published, overwrite: bool) -> Merge:
+    """Only the owners' edits are compared."""
+    hub_edits = edits_of(hub.readme, hub.manifest)
+    here, there = versions_of(edits_of(folder.readme, folder.manifest)), versions_of(hub_edits)
+    base = published.part_versions(hub_edits)
     # Which config comes first differs between the sides, so the default is compared even where it is no edit.
-    here[DEFAULT_CONFIG] = version_of(folder[0].default_config)
-    if base.get(DEFAULT_CONFIG) not in [version_of(name) for name in (None, *folder[1].configs)]:
-        base[DEFAULT_CONFIG] = version_of(filled_in(folder[1])[DEFAULT_CONFIG])
-    for name, found in versions_of(parts_of(hub[0])).items():
+    here[DEFAULT_CONFIG] = version_of(folder.readme.default_config)
+    possible_defaults = [version_of(name) for name in (None, *folder.manifest.configs)]
+    if base.get(DEFAULT_CONFIG) not in possible_defaults:  # None was recorded, or that config has been removed.
+        base[DEFAULT_CONFIG] = version_of(filled_in(folder.manifest)[DEFAULT_CONFIG])
+    for name, found in versions_of(parts_of(hub.readme)).items():
         if found in (here.get(name), base.get(name)):  # What we filled in there may equal an edit of the folder's.
             there[name] = found
     there.setdefault(DEFAULT_CONFIG, base[DEFAULT_CONFIG])
 
     merge = Merge()
-    is_new_here = not published.is_recorded and bool(hub[1].configs)
+    lacks_history = not published.is_recorded and bool(hub.manifest.configs)
     for name in here | there:
         changed = _who_changed(name, here, there, base)
         wins = changed is _Changed.FOLDER or (changed is _Changed.BOTH and overwrite)
         merge.remember(name, here if wins or changed is _Changed.NEITHER_OR_ALIKE else base)
         if wins:
             merge.folder_wins.append(name)
-            if is_new_here:  # It may undo an edit that left no trace, such as deleting a key which the folder has.
+            if lacks_history:  # It may undo an edit that left no trace, such as deleting a key which the folder has.
                 merge.notices.append(f"In the card, {name} is now this folder's, which has no record of this repo.")
         elif changed is _Changed.BOTH:
             how = "was changed both in this folder and on the Hub" if name in base else "differs from the Hub's"

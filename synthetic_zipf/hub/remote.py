@@ -20,6 +20,8 @@ class Snapshot:
     repo_id: str
     files: dict[str, RepoFile]
     card: bytes
+    readme: Readme
+    """`card`, parsed. It is only read."""
     manifest: Manifest
 
     @classmethod
@@ -34,14 +36,12 @@ class Snapshot:
 
         manifest = Manifest.parse(read(MANIFEST), f"{MANIFEST} in {repo_id}") if MANIFEST in files else Manifest()
         card = read(CARD) if CARD in files else b""
-        return cls(repo_id, files, card, manifest.beside(read_card(card, f"{CARD} in {repo_id}").metadata))
-
-    def readme(self) -> Readme:
-        return read_card(self.card, f"{CARD} in {self.repo_id}")
+        readme = read_card(card, f"{CARD} in {repo_id}")
+        return cls(repo_id, files, card, readme, manifest.with_owner_keys(readme.metadata))
 
     def remaining(self) -> Manifest:
         """The manifest without the configs that somebody took away, as `datasets.delete_from_hub` does."""
-        listed = self.readme().config_names()
+        listed = self.readme.config_names()
 
         def is_gone(name: str) -> bool:
             has_files = any(path in self.files for path in self.manifest.configs[name].files(name))
@@ -52,7 +52,7 @@ class Snapshot:
 
     def other_config_reading(self, name: str) -> str | None:
         """A config that the owner added to the card, and that names the folder of the shards of `name`."""
-        readme, directory = self.readme(), self.manifest.configs[name].directory(name)
+        readme, directory = self.readme, self.manifest.configs[name].directory(name)
         others = (other for other in readme.config_names() if other not in self.manifest.configs)
         return next((other for other in others if directory in str(readme.item("configs", other))), None)
 

@@ -157,8 +157,8 @@ def test_a_loss_that_is_wrong_in_training_alone(tmp_path):
         tmp_path, tiny.model(), compute_loss_func=ignores_the_count, args={"gradient_accumulation_steps": 4}
     )
     *_, finding = check(accumulating, SOURCE).findings
-    factor = finding.evidence.removeprefix("In training, the Trainer reports ").split()[0]
-    assert float(factor) == pytest.approx(4, rel=1e-4)
+    factor = "3.9997" if old_trainer.IS_VERSION_4 else "4.0000"  # Both are within the probe's own error.
+    assert f"In training, the Trainer reports {factor} times" in finding.evidence
     (finding,) = check(tiny.trainer(tmp_path, tiny.model(), kind=DoubledStep), SOURCE).findings
     assert (finding.code, finding.is_proof) == ("loss-misreported", True)
 

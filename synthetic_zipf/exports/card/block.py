@@ -50,19 +50,19 @@ def update_block(readme: Readme, before: Manifest, after: Manifest, place: str |
 
     An edited block stays as it is, or is refused if it would then be out of date.
     """
-    if is_in_the_way(readme, before, after):
-        raise in_the_way(readme)
+    if would_erase_an_edit(readme, before, after):
+        raise edited_block_error(readme)
     if _is_untouched(readme, before, after):
         readme.block = _rendered(_TEMPLATES[0], after.configs, place or _place_in(readme.block))
 
 
-def is_in_the_way(readme: Readme, before: Manifest, after: Manifest) -> bool:
+def would_erase_an_edit(readme: Readme, before: Manifest, after: Manifest) -> bool:
     """Whether the block has to be written again, and has an edit that this would erase."""
     old, new = (_rendered(_TEMPLATES[0], manifest.configs, _FOLDER) for manifest in (before, after))
     return new != old and not _is_untouched(readme, before, after)
 
 
-def in_the_way(readme: Readme, other_remedy: str = "") -> ValueError:
+def edited_block_error(readme: Readme, other_remedy: str = "") -> ValueError:
     return ValueError(
         f"{readme.where} was edited between the two synthetic-zipf comments, and that block must be written again: "
         f"move your text above or below them, and delete what is left between them.{other_remedy}"
