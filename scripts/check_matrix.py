@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 import torch
 import transformers
 
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests/helpers"))
 
 import loops
 import trainers

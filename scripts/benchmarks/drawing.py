@@ -16,8 +16,8 @@ from timing import Case, Work
 
 import synthetic_zipf as sz
 from synthetic_zipf.sampling.draws import zipf_weights
+from synthetic_zipf.sources.configs.reviews.frames import frame_groups
 from synthetic_zipf.sources.reader import THREADS_FROM_TOKENS
-from synthetic_zipf.sources.reviews.frames import frame_groups
 from synthetic_zipf.training import TorchDataset
 
 RANDINT, URN, CHOICE = "`torch.randint`", "SciPy's alias urn", "`Generator.choice`"

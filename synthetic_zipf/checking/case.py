@@ -17,7 +17,7 @@ from synthetic_zipf.checking.replay import MODEL_ERRORS, Replayer
 from synthetic_zipf.checking.report import MAX_EXCESS_NATS
 from synthetic_zipf.checking.scoring import Mould, Score, document_losses, layout_of, plain_call, unigram_nats
 from synthetic_zipf.checking.weights import sharded_modules
-from synthetic_zipf.sources.boundaries import Mask
+from synthetic_zipf.sources.documents.boundaries import Mask
 from synthetic_zipf.sources.language import LanguageSource
 
 _SCORED_TOKENS = 1 << 11, 1 << 14

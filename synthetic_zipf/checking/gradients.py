@@ -16,7 +16,7 @@ from torch.autograd.graph import get_gradient_edge
 
 from synthetic_zipf.checking.calls import Call, Ids, by_position
 from synthetic_zipf.sampling.draws import Floats
-from synthetic_zipf.sources.boundaries import Mask
+from synthetic_zipf.sources.documents.boundaries import Mask
 
 _COLUMNS = 32
 _MAX_MISFIT = 0.25

@@ -19,7 +19,7 @@ from synthetic_zipf.checking.gradients import floats
 from synthetic_zipf.checking.layout import Layout
 from synthetic_zipf.checking.replay import MODEL_ERRORS
 from synthetic_zipf.sampling.draws import Floats
-from synthetic_zipf.sources.boundaries import Mask
+from synthetic_zipf.sources.documents.boundaries import Mask
 
 _WATCHED_IDS = 512
 _SUSPECTS, _DRAWS = 3, 4

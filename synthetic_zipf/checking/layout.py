@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from synthetic_zipf.checking.calls import Call, Ids
-from synthetic_zipf.sources.boundaries import Mask, continues_document, real_tokens
+from synthetic_zipf.sources.documents.boundaries import Mask, continues_document, real_tokens
 from synthetic_zipf.sources.language import LanguageSource
 
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from synthetic_zipf.checking.calls import Ids
 from synthetic_zipf.sampling.draws import Floats
 from synthetic_zipf.sources.base import Rows
-from synthetic_zipf.sources.boundaries import Mask
+from synthetic_zipf.sources.documents.boundaries import Mask
 from synthetic_zipf.sources.language import LanguageSource
 
 OPENING = 64

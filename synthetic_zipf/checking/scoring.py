@@ -17,7 +17,7 @@ from synthetic_zipf.foundations.refusals import brief
 from synthetic_zipf.sampling.draws import Floats
 from synthetic_zipf.sampling.information import NATS_PER_BIT
 from synthetic_zipf.sources.base import Rows
-from synthetic_zipf.sources.boundaries import Mask
+from synthetic_zipf.sources.documents.boundaries import Mask
 from synthetic_zipf.sources.language import LanguageSource
 
 MIN_GAP_NATS = 0.05

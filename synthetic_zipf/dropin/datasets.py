@@ -7,10 +7,10 @@ import numpy as np
 
 from synthetic_zipf.dropin.seeds import Seed, chosen_seed, seed_of_sizes
 from synthetic_zipf.sampling.draws import Indices
-from synthetic_zipf.sources.classification import Classification
+from synthetic_zipf.sources.configs.classification import Classification
+from synthetic_zipf.sources.configs.zipf import Zipf
 from synthetic_zipf.sources.reader import Rows
 from synthetic_zipf.sources.tokens import TokenSource
-from synthetic_zipf.sources.zipf import Zipf
 from synthetic_zipf.training import TorchDataset
 
 if TYPE_CHECKING:

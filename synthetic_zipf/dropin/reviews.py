@@ -10,8 +10,8 @@ from synthetic_zipf.dropin.seeds import Seed, chosen_seed, seed_of_sizes
 from synthetic_zipf.foundations.atomic_files import replacing
 from synthetic_zipf.parameters.numbers import check_whole
 from synthetic_zipf.sources.base import MAX_SPLIT_TOKENS
-from synthetic_zipf.sources.reviews.domain_text import DomainText
-from synthetic_zipf.sources.reviews.domains import built_in_domains
+from synthetic_zipf.sources.configs.reviews.domain_text import DomainText
+from synthetic_zipf.sources.configs.reviews.domains import built_in_domains
 
 DEFAULT_DOMAINS: dict[str, dict[str, list[str]]] = {name: d.word_lists() for name, d in built_in_domains().items()}
 """The built-in word lists. Edits to this dict reach the two functions below, and nothing else."""

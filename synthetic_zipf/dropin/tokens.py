@@ -8,9 +8,9 @@ from synthetic_zipf.dropin.seeds import Seed, chosen_seed, seed_of_sizes
 from synthetic_zipf.entropy.measure import unigram_entropy_bits
 from synthetic_zipf.foundations.refusals import needs_extra
 from synthetic_zipf.sampling.draws import Streams
-from synthetic_zipf.sources.markov import Markov
+from synthetic_zipf.sources.configs.markov import Markov
+from synthetic_zipf.sources.configs.zipf import Zipf
 from synthetic_zipf.sources.tokens import TokenSource
-from synthetic_zipf.sources.zipf import Zipf
 
 if TYPE_CHECKING:
     import torch

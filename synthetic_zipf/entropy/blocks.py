@@ -15,7 +15,7 @@ from synthetic_zipf.entropy.containers import arrow_array, batches, is_arrow, is
 from synthetic_zipf.entropy.words import Words
 from synthetic_zipf.foundations.user_arrays import integer_array
 from synthetic_zipf.sampling.draws import Indices
-from synthetic_zipf.sources.boundaries import Mask, continues_document, real_tokens
+from synthetic_zipf.sources.documents.boundaries import Mask, continues_document, real_tokens
 
 _BLOCK_TOKENS = 1 << 18
 _STRINGS = (pa.string(), pa.large_string(), pa.string_view())

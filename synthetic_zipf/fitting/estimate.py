@@ -12,7 +12,7 @@ from synthetic_zipf.fitting.sample import sample_tokens
 from synthetic_zipf.fitting.twin import Profile, draw_twin
 from synthetic_zipf.foundations.refusals import needs_extra, not_allowed, unknown
 from synthetic_zipf.parameters.id_set import MAX_TOKEN_ID
-from synthetic_zipf.sources.tokenizer import load_tokenizer
+from synthetic_zipf.sources.text.tokenizer import load_tokenizer
 
 MIN_TOKENS = 10_000
 

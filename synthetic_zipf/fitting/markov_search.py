@@ -12,7 +12,7 @@ from synthetic_zipf.entropy.measure import measure_blocks
 from synthetic_zipf.fitting.twin import Profile, curve_distance, draw_twin, rank_curve
 from synthetic_zipf.sampling.draws import Indices
 from synthetic_zipf.sampling.information import entropy_bits
-from synthetic_zipf.sources.markov import Markov
+from synthetic_zipf.sources.configs.markov import Markov
 
 TOLERANCES = {"unigram_entropy_bits": 0.15, "bigram_entropy_bits": 0.1, "distance": 0.15}
 _OFFSETS = (-0.9, 10_000)

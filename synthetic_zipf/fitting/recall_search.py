@@ -11,7 +11,7 @@ from synthetic_zipf.entropy.windows import GRAMS, WINDOW
 from synthetic_zipf.fitting.curve import CurveEstimate
 from synthetic_zipf.fitting.twin import Profile, draw_twin, flat_figures, row_length
 from synthetic_zipf.sampling.draws import Floats, Indices
-from synthetic_zipf.sources.recall import Recall
+from synthetic_zipf.sources.configs.recall import Recall
 
 TOLERANCES = {
     "unigram_entropy_bits": 0.1,

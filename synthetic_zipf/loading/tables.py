@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from synthetic_zipf.foundations.threads import map_ahead
 from synthetic_zipf.sources.base import Source
-from synthetic_zipf.sources.boundaries import Mask
+from synthetic_zipf.sources.documents.boundaries import Mask
 
 if TYPE_CHECKING:
     from datasets import Features

@@ -8,7 +8,7 @@ from synthetic_zipf.foundations.user_arrays import IGNORE_INDEX
 from synthetic_zipf.loading.sample import Record
 from synthetic_zipf.sources import as_source
 from synthetic_zipf.sources.base import Source
-from synthetic_zipf.sources.tokenizer import load_tokenizer
+from synthetic_zipf.sources.text.tokenizer import load_tokenizer
 from synthetic_zipf.sources.tokens import TokenSource
 
 

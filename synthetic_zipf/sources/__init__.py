@@ -1,4 +1,4 @@
-"""The configs. A new one is a file in this package and a line in `_CLASSES`."""
+"""The configs. A new one is a file in `configs` and a line in `_CLASSES`."""
 
 from pkgutil import resolve_name
 from typing import Any
@@ -15,7 +15,7 @@ _CLASSES = (
 )
 
 SOURCES: dict[str, type[Source]] = {
-    source.config_name: source for source in (resolve_name(f"{__name__}.{path}") for path in _CLASSES)
+    source.config_name: source for source in (resolve_name(f"{__name__}.configs.{path}") for path in _CLASSES)
 }
 """Every config by name. The first is the default."""
 

@@ -13,14 +13,14 @@ from synthetic_zipf.parameters.numbers import check_whole
 from synthetic_zipf.sampling.draws import Categorical, Floats, Indices, Streams
 from synthetic_zipf.sampling.information import NATS_PER_BIT, entropy_bits
 from synthetic_zipf.sources.base import MAX_SPLIT_TOKENS, Column
-from synthetic_zipf.sources.boundaries import real_tokens
-from synthetic_zipf.sources.documents import Endings, Lengths, endings
-from synthetic_zipf.sources.law import Law
-from synthetic_zipf.sources.layout import SHAPE_COLUMNS, Layout
+from synthetic_zipf.sources.documents.boundaries import real_tokens
+from synthetic_zipf.sources.documents.columns import SHAPE_COLUMNS, Layout
+from synthetic_zipf.sources.documents.lengths import Endings, Lengths, endings
+from synthetic_zipf.sources.documents.scoring import Batch, Scoring
+from synthetic_zipf.sources.documents.vocabulary import zipf_law
+from synthetic_zipf.sources.laws.law import Law
 from synthetic_zipf.sources.reader import Rows, Sampler
-from synthetic_zipf.sources.scoring import Batch, Scoring
 from synthetic_zipf.sources.tokens import ATTENTION_MASK, TokenId, TokenSource
-from synthetic_zipf.sources.vocabulary import zipf_law
 
 
 class LanguageSource(TokenSource):

@@ -10,11 +10,11 @@ from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, mod
 from synthetic_zipf.parameters.curve import Curve
 from synthetic_zipf.parameters.id_set import MAX_TOKEN_ID, IdSet
 from synthetic_zipf.sources.base import Column, Source
-from synthetic_zipf.sources.layout import Layout
-from synthetic_zipf.sources.spelling import Spelling
-from synthetic_zipf.sources.tokenizer import VOCABULARY_PARAMETERS
-from synthetic_zipf.sources.vocabulary import Frequencies, Vocabulary, curve_log_weights, id_range
-from synthetic_zipf.sources.words import WordsOfTokenizer, check_agrees, with_tokenizer_read
+from synthetic_zipf.sources.documents.columns import Layout
+from synthetic_zipf.sources.documents.vocabulary import Frequencies, Vocabulary, curve_log_weights, id_range
+from synthetic_zipf.sources.text.parameter import WordsOfTokenizer, check_agrees, with_tokenizer_read
+from synthetic_zipf.sources.text.spelling import Spelling
+from synthetic_zipf.sources.text.tokenizer import VOCABULARY_PARAMETERS
 
 MAX_SEQ_LEN = 2**24
 

@@ -12,7 +12,7 @@ from synthetic_zipf.checking.replay import Replayer
 from synthetic_zipf.checking.scoring import Mould, Score, document_losses, language_source, layout_of
 from synthetic_zipf.foundations.refusals import brief, needs_extra
 from synthetic_zipf.sources.base import Source
-from synthetic_zipf.sources.recall import Recall
+from synthetic_zipf.sources.configs.recall import Recall
 
 _TOKENS, _LOGITS = 1 << 16, 1 << 29
 _MAX_BANDS = 16

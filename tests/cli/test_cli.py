@@ -218,7 +218,7 @@ class Counting(Source):
 def test_a_fifth_config_is_one_file_and_one_line(tmp_path):
     package = shutil.copytree(ROOT / "synthetic_zipf", tmp_path / "synthetic_zipf")
     imports = "from pydantic import Field\n"
-    (package / "sources/counting.py").write_text(imports + FIFTH)
+    (package / "sources/configs/counting.py").write_text(imports + FIFTH)
     registry = package / "sources/__init__.py"
     line = '    "reviews.domain_text:DomainText",\n'
     registry.write_text(registry.read_text().replace(line, line + '    "counting:Counting",\n'))

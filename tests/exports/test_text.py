@@ -10,7 +10,7 @@ from support import contents, records, stock
 
 import synthetic_zipf as sz
 from synthetic_zipf.cli import main
-from synthetic_zipf.sources import words
+from synthetic_zipf.sources.text import parameter as words
 
 WORDS = ["été", "мир", *(a + b for a in "bcdfg" for b in "aeiou")]
 

@@ -8,7 +8,7 @@ from support import ROOT, records
 import synthetic_zipf as sz
 from synthetic_zipf.loading import tables
 from synthetic_zipf.sources import SOURCES
-from synthetic_zipf.sources.reviews.writer import Writer
+from synthetic_zipf.sources.configs.reviews.writer import Writer
 
 
 @pytest.mark.parametrize("num_proc", [None, 3])

@@ -11,7 +11,7 @@ from support import records
 
 import synthetic_zipf as sz
 from synthetic_zipf.loading import recognition
-from synthetic_zipf.sources import words
+from synthetic_zipf.sources.text import parameter as words
 
 WORDS = [a + b for a in "bcdfghjklm" for b in "aeiouyáéíóú"]
 OPTIONS = {"text": True, "seq_len": 24, "num_samples": 200, "num_eval_samples": 5}

@@ -32,7 +32,7 @@ def test_no_index_leaves_its_table(tmp_path):
         env=checked,
         cwd=ROOT,
     )
-    beyond = "import numpy as np; from synthetic_zipf.sources.copying import _look_up_in_place as f; "
+    beyond = "import numpy as np; from synthetic_zipf.sources.laws.copying import _look_up_in_place as f; "
     with pytest.raises(AssertionError, match="IndexError"):
         python("-c", beyond + "f(np.zeros(1, 'i4'), np.ones(1, 'i4'))", env=checked)
 

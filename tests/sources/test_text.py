@@ -9,7 +9,7 @@ import transformers as tf
 from support import python, records
 
 import synthetic_zipf as sz
-from synthetic_zipf.sources import words
+from synthetic_zipf.sources.text import parameter as words
 
 REAL = [
     "openai-community/gpt2",

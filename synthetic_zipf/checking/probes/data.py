@@ -13,7 +13,7 @@ from synthetic_zipf.checking.ledger import Sightings
 from synthetic_zipf.checking.probes.probe import Outcome, probe
 from synthetic_zipf.checking.report import Finding
 from synthetic_zipf.sampling.draws import Floats
-from synthetic_zipf.sources.boundaries import Mask
+from synthetic_zipf.sources.documents.boundaries import Mask
 
 _CHANCE_NATS = 14
 """Chance is ruled out below exp(-14), about one in a million."""

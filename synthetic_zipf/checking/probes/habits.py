@@ -9,7 +9,7 @@ from synthetic_zipf.checking.gradients import floats
 from synthetic_zipf.checking.influence import watched_ids
 from synthetic_zipf.checking.scoring import layout_of, token_losses, unigram_nats
 from synthetic_zipf.sampling.draws import Floats
-from synthetic_zipf.sources.boundaries import Mask
+from synthetic_zipf.sources.documents.boundaries import Mask
 
 
 def copies_its_input(case: Case) -> str | None:

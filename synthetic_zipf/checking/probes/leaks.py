@@ -10,7 +10,7 @@ from synthetic_zipf.checking.influence import change, find_leak, other_tokens, t
 from synthetic_zipf.checking.layout import Layout
 from synthetic_zipf.checking.probes.probe import Outcome, probe
 from synthetic_zipf.checking.report import Finding
-from synthetic_zipf.sources.boundaries import Mask
+from synthetic_zipf.sources.documents.boundaries import Mask
 
 _BOUND_NATS = 25
 _MAX_PASSES, _MULTIPLICATIONS = 128, 1e10

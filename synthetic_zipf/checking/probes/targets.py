@@ -10,7 +10,7 @@ from synthetic_zipf.checking.influence import change, other_tokens, watched
 from synthetic_zipf.checking.probes import habits
 from synthetic_zipf.checking.probes.probe import Outcome, probe
 from synthetic_zipf.checking.report import Finding
-from synthetic_zipf.sources.boundaries import Mask
+from synthetic_zipf.sources.documents.boundaries import Mask
 
 _LEAST_TOKENS = 8
 _CHANCE = 1e-6

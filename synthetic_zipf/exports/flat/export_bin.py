@@ -22,7 +22,7 @@ from synthetic_zipf.foundations.threads import map_ahead, thread_count
 from synthetic_zipf.loading.description import describe
 from synthetic_zipf.sources import as_source
 from synthetic_zipf.sources.base import Source
-from synthetic_zipf.sources.boundaries import continues_document
+from synthetic_zipf.sources.documents.boundaries import continues_document
 from synthetic_zipf.sources.language import LanguageSource
 
 _BLOCK_TOKENS = 1 << 19

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from support import P_FLOOR, fits, independence
 
 import synthetic_zipf as sz
-from synthetic_zipf.sources.reviews.asides import sentences
+from synthetic_zipf.sources.configs.reviews.asides import sentences
 
 TEA = {"tea": {"nouns": ["aroma", "St. Kitts blend"], "pos_adj": ["lovely", "rich"], "neg_adj": ["stale", "dull"]}}
 

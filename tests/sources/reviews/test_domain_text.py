@@ -9,9 +9,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
 import synthetic_zipf as sz
-from synthetic_zipf.sources.reviews import writer
-from synthetic_zipf.sources.reviews.frames import frame_groups
-from synthetic_zipf.sources.reviews.wording import _LIST_MARK
+from synthetic_zipf.sources.configs.reviews import writer
+from synthetic_zipf.sources.configs.reviews.frames import frame_groups
+from synthetic_zipf.sources.configs.reviews.wording import _LIST_MARK
 
 domains = pytest.mark.parametrize("domain", sz.DEFAULT_DOMAINS)
 

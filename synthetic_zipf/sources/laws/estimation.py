@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from synthetic_zipf.sampling.draws import Floats, Ranks, Streams
-from synthetic_zipf.sources.documents import Lengths
-from synthetic_zipf.sources.law import Law
+from synthetic_zipf.sources.documents.lengths import Lengths
+from synthetic_zipf.sources.laws.law import Law
 
 _BATCHES = 32
 _MOST_TOKENS, _MOST_COMPARISONS, _PILOT_TOKENS = 1 << 21, 1 << 29, 1 << 18

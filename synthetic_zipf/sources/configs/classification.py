@@ -13,14 +13,14 @@ from synthetic_zipf.sampling.draws import Bits, Categorical, Indices, Ranks, Str
 from synthetic_zipf.sampling.information import entropy_bits
 from synthetic_zipf.sampling.permutations import balanced
 from synthetic_zipf.sources.base import Column
-from synthetic_zipf.sources.boundaries import before_padding, real_tokens
-from synthetic_zipf.sources.documents import Lengths
-from synthetic_zipf.sources.labels import LabelNoise, check_noise, label_metrics, with_noise
-from synthetic_zipf.sources.layout import SHAPE_COLUMNS, Layout
+from synthetic_zipf.sources.configs.label_noise import LabelNoise, check_noise, label_metrics, with_noise
+from synthetic_zipf.sources.documents.boundaries import before_padding, real_tokens
+from synthetic_zipf.sources.documents.columns import SHAPE_COLUMNS, Layout
+from synthetic_zipf.sources.documents.lengths import Lengths
+from synthetic_zipf.sources.documents.scoring import Batch
+from synthetic_zipf.sources.documents.vocabulary import Frequencies
 from synthetic_zipf.sources.reader import Rows, Sampler
-from synthetic_zipf.sources.scoring import Batch
 from synthetic_zipf.sources.tokens import ATTENTION_MASK, MAX_SEQ_LEN, TokenSource, VocabSize
-from synthetic_zipf.sources.vocabulary import Frequencies
 
 # Ranks 10, 15, 20, ... when counted from 1.
 _FIRST_MARKER, _MARKER_SPACING = 9, 5

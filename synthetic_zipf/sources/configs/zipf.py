@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from synthetic_zipf.sampling.draws import Categorical, Floats, Ranks, Streams
 from synthetic_zipf.sampling.information import entropy_nats
-from synthetic_zipf.sources.documents import Documents
+from synthetic_zipf.sources.documents.lengths import Documents
 from synthetic_zipf.sources.language import LanguageSource
-from synthetic_zipf.sources.law import Law, Scorer
+from synthetic_zipf.sources.laws.law import Law, Scorer
 
 
 class Zipf(LanguageSource):

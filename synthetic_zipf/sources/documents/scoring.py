@@ -11,11 +11,11 @@ from synthetic_zipf.foundations.threads import run_each
 from synthetic_zipf.foundations.user_arrays import IGNORE_INDEX, integer_array
 from synthetic_zipf.sampling.compiled import kernel
 from synthetic_zipf.sampling.draws import Floats, Ranks
-from synthetic_zipf.sources.boundaries import Mask, before_padding, continues_document, real_tokens
-from synthetic_zipf.sources.documents import Lengths
-from synthetic_zipf.sources.law import Law
+from synthetic_zipf.sources.documents.boundaries import Mask, before_padding, continues_document, real_tokens
+from synthetic_zipf.sources.documents.lengths import Lengths
+from synthetic_zipf.sources.documents.vocabulary import Vocabulary
+from synthetic_zipf.sources.laws.law import Law
 from synthetic_zipf.sources.reader import threads_for
-from synthetic_zipf.sources.vocabulary import Vocabulary
 
 
 class Batch(NamedTuple):

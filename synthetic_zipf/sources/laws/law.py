@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 from synthetic_zipf.sampling.draws import Floats, Ranks, Streams
-from synthetic_zipf.sources.documents import Documents
+from synthetic_zipf.sources.documents.lengths import Documents
 from synthetic_zipf.sources.reader import BLOCK_TOKENS
 
 Scorer = Callable[[Ranks, Ranks, Floats], None]

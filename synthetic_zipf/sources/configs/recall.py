@@ -6,10 +6,10 @@ from typing import Any, Self
 from pydantic import Field, model_validator
 
 from synthetic_zipf.sampling.draws import Indices, Ranks, Streams
-from synthetic_zipf.sources.copying import Copying
-from synthetic_zipf.sources.documents import Lengths
-from synthetic_zipf.sources.law import Law
-from synthetic_zipf.sources.markov import Markov
+from synthetic_zipf.sources.configs.markov import Markov
+from synthetic_zipf.sources.documents.lengths import Lengths
+from synthetic_zipf.sources.laws.copying import Copying
+from synthetic_zipf.sources.laws.law import Law
 from synthetic_zipf.sources.reader import Reader, RowNumbers, Rows, checked_rows
 
 _MAX_LAG = 2**16

@@ -20,9 +20,9 @@ from synthetic_zipf.sampling.draws import (
 )
 from synthetic_zipf.sampling.information import entropy_nats, entropy_terms
 from synthetic_zipf.sampling.pcg64 import fill_bits, seeded
-from synthetic_zipf.sources.documents import Documents
-from synthetic_zipf.sources.law import Law, Scorer
-from synthetic_zipf.sources.vocabulary import Frequencies, zipf_law
+from synthetic_zipf.sources.documents.lengths import Documents
+from synthetic_zipf.sources.documents.vocabulary import Frequencies, zipf_law
+from synthetic_zipf.sources.laws.law import Law, Scorer
 
 _REACH = 3
 _STEPS = (-3, -2, -1, 1, 2, 3)

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from synthetic_zipf.sampling.draws import Bits, integers
-from synthetic_zipf.sources.reviews import word_files
+from synthetic_zipf.sources.configs.reviews import word_files
 
 DRAWS_PER_ROW = 4
 

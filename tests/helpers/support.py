@@ -8,7 +8,7 @@ from scipy import stats
 
 from synthetic_zipf.sources import SOURCES
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 
 # So extreme that a right law never fails, while the wrong laws in these tests fall far below it.
 P_FLOOR = 1e-6

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from synthetic_zipf.sources.reviews import word_files
+from synthetic_zipf.sources.configs.reviews import word_files
 
 _SLOT = re.compile(r"\{(noun1|noun2|adj|adj2|opposite)\}")
 _SLOT_NUMBERS = {"noun1": 0, "noun2": 1, "adj": 2, "adj2": 3, "opposite": 3}

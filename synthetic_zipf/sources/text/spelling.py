@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from synthetic_zipf.sources.tokenizer import LoadedTokenizer
-from synthetic_zipf.sources.vocabulary import Vocabulary, id_range
+from synthetic_zipf.sources.documents.vocabulary import Vocabulary, id_range
+from synthetic_zipf.sources.text.tokenizer import LoadedTokenizer
 
 _LETTER = r"(?:[^\W\d_]|\ufffd)"  # A byte-level token may hold part of a letter.
 _CROSSES_WORDS = re.compile(rf" *{_LETTER}+ (?: |{_LETTER})*")

@@ -11,5 +11,5 @@ def torchrun(worker, folder):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     launch = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
-    python(*launch, ROOT / "tests" / worker, folder)
+    python(*launch, ROOT / "tests/helpers" / worker, folder)
     return [json.loads((folder / f"{rank}.json").read_text()) for rank in range(2)]

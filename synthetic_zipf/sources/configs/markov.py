@@ -2,9 +2,9 @@
 
 from pydantic import Field
 
-from synthetic_zipf.sources.chain import Chain, cached_chain
 from synthetic_zipf.sources.language import LanguageSource
-from synthetic_zipf.sources.law import Law
+from synthetic_zipf.sources.laws.chain import Chain, cached_chain
+from synthetic_zipf.sources.laws.law import Law
 
 
 class Markov(LanguageSource):

@@ -9,9 +9,9 @@ from pydantic import Field, model_validator
 from synthetic_zipf.sampling.draws import Indices, Streams, chance, read_bits
 from synthetic_zipf.sampling.permutations import balanced
 from synthetic_zipf.sources.base import Column, Source
-from synthetic_zipf.sources.labels import LabelNoise, check_noise, label_metrics, with_noise
+from synthetic_zipf.sources.configs.label_noise import LabelNoise, check_noise, label_metrics, with_noise
+from synthetic_zipf.sources.configs.reviews.domains import Domains, built_in_domains
 from synthetic_zipf.sources.reader import Rows, Sampler
-from synthetic_zipf.sources.reviews.domains import Domains, built_in_domains
 
 _WORDS_PER_VERDICT, _WORDS_PER_ASIDE = 16, 7  # On average, rounded up.
 
@@ -66,7 +66,7 @@ class DomainText(Source):
 
     def classify(self, rows: Mapping[str, Any]) -> Indices:
         """The label of each of `rows["text"]` before noise, and -1 for a text that is none of this source's."""
-        from synthetic_zipf.sources.reviews.reading import Reading
+        from synthetic_zipf.sources.configs.reviews.reading import Reading
 
         texts = np.asarray(rows["text"], object)
         return np.fromiter(map(Reading(self.domains).sentiment, texts.flat), np.int64).reshape(texts.shape)
@@ -85,7 +85,7 @@ class DomainText(Source):
 
     def _texts(self, streams: Streams, rows: Indices, domain: Indices, sentiment: Indices) -> Any:
         # These import pyarrow, for which no other config should wait.
-        from synthetic_zipf.sources.reviews import asides, writer
+        from synthetic_zipf.sources.configs.reviews import asides, writer
 
         is_hard = chance(read_bits(streams["difficulty"], rows)[:, 0], self.difficulty)
         bits = read_bits(streams["words"], rows, writer.DRAWS_PER_ROW)

@@ -15,8 +15,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from synthetic_zipf.sampling.draws import Bits, Categorical, Indices, integers, zipf_weights
-from synthetic_zipf.sources.reviews.domains import Domain
-from synthetic_zipf.sources.reviews.frames import frame_groups
+from synthetic_zipf.sources.configs.reviews.domains import Domain
+from synthetic_zipf.sources.configs.reviews.frames import frame_groups
 
 DRAWS_PER_ROW = 5
 

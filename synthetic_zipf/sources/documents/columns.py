@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from synthetic_zipf.foundations.user_arrays import IGNORE_INDEX
 from synthetic_zipf.sampling.compiled import kernel
 from synthetic_zipf.sampling.draws import Floats, Indices, Ranks
-from synthetic_zipf.sources.documents import Documents
+from synthetic_zipf.sources.documents.lengths import Documents
 from synthetic_zipf.sources.reader import Rows
-from synthetic_zipf.sources.spelling import Spelling
+from synthetic_zipf.sources.text.spelling import Spelling
 
 SHAPE_COLUMNS = frozenset({"attention_mask", "position_ids"})
 """The columns that follow from lengths alone."""

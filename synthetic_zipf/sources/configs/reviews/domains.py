@@ -12,8 +12,8 @@ from typing import Any, ClassVar
 
 from synthetic_zipf.foundations.refusals import brief, not_allowed, unknown
 from synthetic_zipf.parameters.compound import Compound
-from synthetic_zipf.sources.reviews import word_files
-from synthetic_zipf.sources.reviews.wording import check_wording
+from synthetic_zipf.sources.configs.reviews import word_files
+from synthetic_zipf.sources.configs.reviews.wording import check_wording
 
 _LISTS = ("nouns", "plural_nouns", "pos_adj", "neg_adj")
 _IGNORED_LISTS = ("verbs",)

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
-from synthetic_zipf.sources.reviews.asides import without_asides
-from synthetic_zipf.sources.reviews.domains import MAX_CHARACTERS, Domain
-from synthetic_zipf.sources.reviews.frames import Frame, frame_groups
+from synthetic_zipf.sources.configs.reviews.asides import without_asides
+from synthetic_zipf.sources.configs.reviews.domains import MAX_CHARACTERS, Domain
+from synthetic_zipf.sources.configs.reviews.frames import Frame, frame_groups
 
 
 class Reading:

@@ -18,10 +18,10 @@ from synthetic_zipf.sampling.draws import (
     uniform,
 )
 from synthetic_zipf.sampling.pcg64 import fill_bits, seeded
-from synthetic_zipf.sources.chain import Chain
-from synthetic_zipf.sources.documents import Documents
-from synthetic_zipf.sources.estimation import estimate_rate_nats
-from synthetic_zipf.sources.law import Law, Scorer
+from synthetic_zipf.sources.documents.lengths import Documents
+from synthetic_zipf.sources.laws.chain import Chain
+from synthetic_zipf.sources.laws.estimation import estimate_rate_nats
+from synthetic_zipf.sources.laws.law import Law, Scorer
 from synthetic_zipf.sources.reader import BLOCK_TOKENS
 
 _COMPARISONS_AT_ONCE = 1 << 28

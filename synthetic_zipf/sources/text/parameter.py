@@ -8,8 +8,8 @@ from synthetic_zipf.foundations.refusals import not_allowed
 from synthetic_zipf.parameters.compound import Compound
 from synthetic_zipf.parameters.id_set import MAX_TOKEN_ID, IdSet
 from synthetic_zipf.parameters.numbers import check_whole
-from synthetic_zipf.sources.spelling import Spelling, spelling_of
-from synthetic_zipf.sources.tokenizer import ALLOWED, load_tokenizer
+from synthetic_zipf.sources.text.spelling import Spelling, spelling_of
+from synthetic_zipf.sources.text.tokenizer import ALLOWED, load_tokenizer
 
 _SPELLINGS: dict[str, Spelling] = {}
 """By digest, each that this process has read, so that a description leads back to a tokenizer with no Hub name."""

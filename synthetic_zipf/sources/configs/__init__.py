@@ -1,0 +1,1 @@
+"""The configs that users ask for by name, one class each."""

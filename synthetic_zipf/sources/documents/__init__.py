@@ -1,0 +1,1 @@
+"""Documents in rows: their vocabulary, lengths, padding, packing and ends."""

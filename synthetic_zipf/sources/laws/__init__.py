@@ -1,0 +1,1 @@
+"""The probability laws that draw and score the tokens of a document."""

@@ -1,0 +1,1 @@
+"""Tokenizers, and words that tokenise back to the ids they came from."""
