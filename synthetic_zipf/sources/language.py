@@ -14,9 +14,11 @@ from synthetic_zipf.sampling.draws import Categorical, Floats, Indices, Streams
 from synthetic_zipf.sampling.information import NATS_PER_BIT, entropy_bits
 from synthetic_zipf.sources.base import MAX_SPLIT_TOKENS, Column
 from synthetic_zipf.sources.documents.boundaries import real_tokens
-from synthetic_zipf.sources.documents.columns import SHAPE_COLUMNS, Layout
-from synthetic_zipf.sources.documents.lengths import Endings, Lengths, endings
-from synthetic_zipf.sources.documents.scoring import Batch, Scoring
+from synthetic_zipf.sources.documents.column_writer import SHAPE_COLUMNS, ColumnWriter
+from synthetic_zipf.sources.documents.endings import NO_ENDINGS, Endings, end_probabilities, endings
+from synthetic_zipf.sources.documents.input_arrays import InputArrays
+from synthetic_zipf.sources.documents.lengths import Lengths
+from synthetic_zipf.sources.documents.scoring import Scoring
 from synthetic_zipf.sources.documents.vocabulary import zipf_law
 from synthetic_zipf.sources.laws.law import Law
 from synthetic_zipf.sources.reader import Rows, Sampler
@@ -64,7 +66,7 @@ class LanguageSource(TokenSource):
         return zipf_law(self._frequencies)
 
     def columns(self) -> dict[str, Column]:
-        layout = (
+        shape_columns = (
             {"position_ids": Column("int32", "Each token's place in its document.", per_token=True)}
             if self.packed
             else {"attention_mask": ATTENTION_MASK}
@@ -72,7 +74,7 @@ class LanguageSource(TokenSource):
         ignored = "the first token of each later document" if self.packed else "padding"
         return {
             "input_ids": Column("int32", "Token ids.", per_token=True),
-            **layout,
+            **shape_columns,
             "labels": Column(
                 "int32", f"Equal to `input_ids`, not shifted; -100 on {ignored}.", per_token=True, marks_padding=True
             ),
@@ -102,11 +104,11 @@ class LanguageSource(TokenSource):
         (8, 32)
         """
         scoring = Scoring(self._law, self._lengths, self.vocabulary, self._telltale_pad, self.eos_token_id)
-        return scoring.log_prob(Batch.of(input_ids, attention_mask, position_ids))
+        return scoring.log_prob(InputArrays.of(input_ids, attention_mask, position_ids))
 
     def unigram_log_prob(self, input_ids: Any) -> Floats:
         """Each id's log-probability from its frequency alone: the best that a model can do without context."""
-        ids, mask, _ = Batch.of(input_ids, None, None)
+        ids, mask, _ = InputArrays.of(input_ids)
         ranks, eos_share = self.vocabulary.ranks_of(ids), self._endings.share
         scores = np.where(ranks < 0, -np.inf, self.marginal.log_probabilities[ranks] + math.log1p(-eos_share))
         if self.eos_token_id is not None:
@@ -128,7 +130,7 @@ class LanguageSource(TokenSource):
 
     @property
     def _endings(self) -> Endings:
-        return Endings(0.0, 0.0, 0.0) if self.eos_token_id is None else endings(self._lengths)
+        return NO_ENDINGS if self.eos_token_id is None else endings(self._lengths)
 
     @property
     def _floor_nats(self) -> tuple[float, float]:
@@ -138,18 +140,18 @@ class LanguageSource(TokenSource):
         return ending.entropy_nats + (1 - ending.scored_share) * rate, (1 - ending.scored_share) * stderr
 
     def _sampler(self) -> Sampler:
-        return partial(_fill, self._law, self._lengths, self._layout)
+        return partial(_fill, self._law, self._lengths, self._column_writer)
 
 
-def _fill(law: Law, lengths: Lengths, layout: Layout, streams: Streams, rows: Indices, out: Rows) -> None:
+def _fill(law: Law, lengths: Lengths, writer: ColumnWriter, streams: Streams, rows: Indices, out: Rows) -> None:
     documents = lengths.draw(streams, rows)
-    layout.write_shape(documents, out)
+    writer.write_shape(documents, out)
     if SHAPE_COLUMNS.issuperset(out):
         return
     ranks = law.draw(streams, documents)
-    layout.write_tokens(documents, ranks, out)
+    writer.write_tokens(documents, ranks, out)
     if "labels" in out:
-        layout.write_ids(documents, ranks, IGNORE_INDEX, out["labels"])
+        writer.write_ids(documents, ranks, IGNORE_INDEX, out["labels"])
         if lengths.packed:
             out["labels"].put(documents.bounds[documents.bounds % documents.width != 0], IGNORE_INDEX)
 
@@ -159,6 +161,6 @@ def _entropy_rate_nats(law: Law, lengths: Lengths, has_eos: bool) -> tuple[float
     def weights() -> Floats:
         tokens = lengths.tokens_at()
         tokens[0] = 0
-        return tokens * (1 - lengths.end_chances(np.arange(len(tokens)))) if has_eos else tokens
+        return tokens * (1 - end_probabilities(lengths, np.arange(len(tokens)))) if has_eos else tokens
 
     return law.entropy_rate_nats(weights)

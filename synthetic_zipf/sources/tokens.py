@@ -10,11 +10,11 @@ from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, mod
 from synthetic_zipf.parameters.curve import Curve
 from synthetic_zipf.parameters.id_set import MAX_TOKEN_ID, IdSet
 from synthetic_zipf.sources.base import Column, Source
-from synthetic_zipf.sources.documents.columns import Layout
+from synthetic_zipf.sources.documents.column_writer import ColumnWriter
 from synthetic_zipf.sources.documents.vocabulary import Frequencies, Vocabulary, curve_log_weights, id_range
-from synthetic_zipf.sources.text.parameter import WordsOfTokenizer, check_agrees, with_tokenizer_read
 from synthetic_zipf.sources.text.spelling import Spelling
 from synthetic_zipf.sources.text.tokenizer import VOCABULARY_PARAMETERS
+from synthetic_zipf.sources.text.tokenizer_parameter import TokenizerParameter, check_agrees, with_tokenizer_read
 
 MAX_SEQ_LEN = 2**24
 
@@ -52,7 +52,7 @@ class TokenSource(Source):
     excluded_token_ids: Annotated[Sequence[int], IdSet()] = Field(default=(), description="Ids that are never drawn.")
     pad_token_id: TokenId = Field(default=0, description="The id that fills padded positions.")
     entropy_column: bool = Field(default=False, description="Adds `entropy`, each row's empirical entropy in bits.")
-    tokenizer: Annotated[Any, WordsOfTokenizer()] = Field(
+    tokenizer: Annotated[Any, TokenizerParameter()] = Field(
         default=None, description="Sets `vocab_size`, `min_token_id`, `excluded_token_ids` and `pad_token_id`."
     )
     text: bool = Field(
@@ -174,8 +174,8 @@ class TokenSource(Source):
         return spelling
 
     @property
-    def _layout(self) -> Layout:
-        return Layout(self.vocabulary.ids, self.pad_token_id, self._eos, self._spelling() if self.text else None)
+    def _column_writer(self) -> ColumnWriter:
+        return ColumnWriter(self.vocabulary.ids, self.pad_token_id, self._eos, self._spelling() if self.text else None)
 
     def _optional_columns(self) -> dict[str, Column]:
         entropy = Column("float64", "The empirical entropy of the row's tokens, in bits.")

@@ -10,7 +10,7 @@ from support import contents, records, stock
 
 import synthetic_zipf as sz
 from synthetic_zipf.cli import main
-from synthetic_zipf.sources.text import parameter as words
+from synthetic_zipf.sources.text import word_list_ref
 
 WORDS = ["été", "мир", *(a + b for a in "bcdfg" for b in "aeiou")]
 
@@ -44,7 +44,7 @@ def test_the_card_names_no_path_and_its_command_takes_one(source, tmp_path, monk
 
 def test_the_folder_needs_no_tokenizer(source, tmp_path, monkeypatch, hub):
     sz.export(source, folder := tmp_path / "data")
-    monkeypatch.setattr(words, "_SPELLINGS", {})
+    monkeypatch.setattr(word_list_ref, "_SPELLINGS", {})
     sz.export(sz.Zipf(num_samples=3), folder)
     for line in ("verify {}", "show {}", "publish {} user/repo", "remove {} markov"):
         assert main([word.format(folder) for word in line.split()]) == 0

@@ -32,7 +32,7 @@ def test_the_cache_is_keyed_on_every_resolved_parameter_and_the_data_version(con
     for parameter in SOURCES[config].parameters():
         default = parameter.default
         assert place(**{parameter.name: default}) == places[0]
-        if parameter.name in ("tokenizer", "text"):  # They go together: see tests/sources/test_text.py.
+        if parameter.name in ("tokenizer", "text"):  # They go together: see tests/sources/text/test_text.py.
             continue
         step = 0.01 if isinstance(default, float) else 1
         other = OTHER_VALUES.get(parameter.name) or (True if default is False else default + step)

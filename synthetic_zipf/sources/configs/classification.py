@@ -15,9 +15,9 @@ from synthetic_zipf.sampling.permutations import balanced
 from synthetic_zipf.sources.base import Column
 from synthetic_zipf.sources.configs.label_noise import LabelNoise, check_noise, label_metrics, with_noise
 from synthetic_zipf.sources.documents.boundaries import before_padding, real_tokens
-from synthetic_zipf.sources.documents.columns import SHAPE_COLUMNS, Layout
+from synthetic_zipf.sources.documents.column_writer import SHAPE_COLUMNS, ColumnWriter
+from synthetic_zipf.sources.documents.input_arrays import InputArrays
 from synthetic_zipf.sources.documents.lengths import Lengths
-from synthetic_zipf.sources.documents.scoring import Batch
 from synthetic_zipf.sources.documents.vocabulary import Frequencies
 from synthetic_zipf.sources.reader import Rows, Sampler
 from synthetic_zipf.sources.tokens import ATTENTION_MASK, MAX_SEQ_LEN, TokenSource, VocabSize
@@ -90,7 +90,7 @@ class Classification(TokenSource):
 
     def classify(self, rows: Mapping[str, Any]) -> Indices:
         """The best possible answers: each row's class before label noise, or -1 if this source cannot draw the row."""
-        ids, mask, _ = Batch.of(rows, None, None)
+        ids, mask, _ = InputArrays.of(rows)
         if mask is None and (pad := self._telltale_pad) is not None:
             mask = before_padding(ids, pad)
         real, ranks = real_tokens(ids, mask), self.vocabulary.ranks_of(ids)
@@ -106,21 +106,23 @@ class Classification(TokenSource):
 
     def _sampler(self) -> Sampler:
         background = _background(self._frequencies, self.num_classes)
-        return _Marked(background, self._lengths, self._layout, self.num_classes, self.decoys, self.label_noise)
+        return _ClassificationSampler(
+            background, self._lengths, self._column_writer, self.num_classes, self.decoys, self.label_noise
+        )
 
 
 @dataclass(frozen=True)
-class _Marked:
+class _ClassificationSampler:
     background: Categorical
     lengths: Lengths
-    layout: Layout
+    writer: ColumnWriter
     num_classes: int
     decoys: int
     noise: float
 
     def __call__(self, streams: Streams, rows: Indices, out: Rows) -> None:
         documents = self.lengths.draw(streams, rows)
-        self.layout.write_shape(documents, out)
+        self.writer.write_shape(documents, out)
         classes = balanced(streams["classes"], rows, self.num_classes)
         if "labels" in out:
             out["labels"][:] = with_noise(classes, streams["noise"], rows, self.noise, self.num_classes)
@@ -129,7 +131,7 @@ class _Marked:
             places = read_bits(streams["places"], rows, self.decoys + 1)
             others = read_bits(streams["decoys"], rows, self.decoys)
             _mark(documents.bounds, documents.lengths, places, others, classes, self.num_classes, ranks)
-            self.layout.write_tokens(documents, ranks, out)
+            self.writer.write_tokens(documents, ranks, out)
 
 
 @kernel

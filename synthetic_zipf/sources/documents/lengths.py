@@ -1,7 +1,6 @@
 """How long documents are, where they lie in rows, and what that says about the end of each. No law knows of this."""
 
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +8,6 @@ from numpy.typing import NDArray
 
 from synthetic_zipf.sampling.compiled import kernel
 from synthetic_zipf.sampling.draws import Floats, Indices, Streams, integers, read_bits
-from synthetic_zipf.sampling.information import entropy_terms
 
 
 class Documents(NamedTuple):
@@ -27,17 +25,6 @@ class Documents(NamedTuple):
 
     def write_positions(self, out: NDArray[Any]) -> None:
         _write_ramps(self.bounds, self.lengths, 0, 1, out.ravel())
-
-
-class Endings(NamedTuple):
-    """What a token that ends each whole document adds to a source's figures."""
-
-    share: float
-    """Of all tokens."""
-    scored_share: float
-    """Of the tokens that are not a document's first."""
-    entropy_nats: float
-    """The mean loss, on those tokens, from not knowing whether the document ends there."""
 
 
 @dataclass(frozen=True)
@@ -72,11 +59,6 @@ class Lengths:
         bits = read_bits(streams[f"lengths/{n}"], rows)[:, 0]
         return self.shortest + integers(bits, self.longest - self.shortest + 1)
 
-    def end_chances(self, positions: NDArray[Any]) -> Floats:
-        """The chance that a document which reaches each position, from 0, ends there."""
-        chances: Floats = (positions >= self.shortest - 1) / np.maximum(self.longest - positions, 1)
-        return chances
-
     def tokens_at(self) -> Floats:
         """How many tokens a row holds, on average, at each position of a document."""
         choices = self.longest - self.shortest + 1
@@ -102,11 +84,3 @@ def _count_starts(shortest: int, choices: int, begun: Floats) -> None:
     """The mean number of documents that begin at or before each place of a packed row, by the renewal equation."""
     for place in range(shortest, len(begun)):
         begun[place] = begun[place - 1] + begun[place - shortest] / choices
-
-
-@lru_cache(maxsize=16)
-def endings(lengths: Lengths) -> Endings:
-    tokens, chances = lengths.tokens_at(), lengths.end_chances(np.arange(lengths.longest))
-    doubt = entropy_terms(chances) + entropy_terms(1 - chances)
-    scored = tokens[1:] / tokens[1:].sum()
-    return Endings(float(tokens @ chances / tokens.sum()), float(scored @ chances[1:]), float(scored @ doubt[1:]))

@@ -1,74 +1,20 @@
 """Scores any batch of ids under a source, in blocks: finds its documents, asks the law, and adds their endings."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from synthetic_zipf.foundations.threads import run_each
-from synthetic_zipf.foundations.user_arrays import IGNORE_INDEX, integer_array
+from synthetic_zipf.foundations.user_arrays import IGNORE_INDEX
 from synthetic_zipf.sampling.compiled import kernel
 from synthetic_zipf.sampling.draws import Floats, Ranks
 from synthetic_zipf.sources.documents.boundaries import Mask, before_padding, continues_document, real_tokens
+from synthetic_zipf.sources.documents.endings import end_probabilities
+from synthetic_zipf.sources.documents.input_arrays import InputArrays
 from synthetic_zipf.sources.documents.lengths import Lengths
 from synthetic_zipf.sources.documents.vocabulary import Vocabulary
 from synthetic_zipf.sources.laws.law import Law
 from synthetic_zipf.sources.reader import threads_for
-
-
-class Batch(NamedTuple):
-    """Arrays of one shape."""
-
-    input_ids: NDArray[Any]
-    attention_mask: NDArray[Any] | None
-    position_ids: NDArray[Any] | None
-
-    @classmethod
-    def of(cls, *given: Any) -> "Batch":
-        """Reads the three arguments of `log_prob`, the first of which may be a dict of them all."""
-        if isinstance(columns := given[0], Mapping):
-            if "input_ids" not in columns:
-                raise ValueError(f"This batch has no input_ids, only {list(columns)}.")
-            others = zip(cls._fields[1:], given[1:], strict=True)
-            given = (columns["input_ids"], *(columns.get(name) if value is None else value for name, value in others))
-        given = tuple(_padded(rows, fill) for rows, fill in zip(given, (IGNORE_INDEX, 0, 0), strict=True))
-        ids = integer_array(given[0], "input_ids")
-        if ids.ndim == 0:
-            raise ValueError("input_ids must be a sequence of token ids, or a batch of such sequences.")
-        mask, positions = (_matching(given[i], cls._fields[i], ids) for i in (1, 2))
-        if mask is not None and mask.size and not 0 <= mask.min() <= mask.max() <= 1:
-            raise ValueError("attention_mask must hold only 0 and 1: pass positions as position_ids=.")
-        return cls(ids, mask, positions)
-
-    def part(self, index: Any) -> "Batch":
-        return Batch._make(None if array is None else array[index] for array in self)
-
-
-def _padded(rows: Any, fill: int) -> Any:
-    """Rows that differ in length, as `padded=False` gives them, filled on the right. Anything else stays as it is."""
-    is_list = isinstance(rows, Sequence) or getattr(rows, "dtype", None) == np.object_
-    if not is_list or not all(isinstance(row, list | tuple) or getattr(row, "ndim", 0) == 1 for row in rows):
-        return rows
-    lengths = [len(row) for row in rows]
-    if len(set(lengths)) <= 1:
-        return rows
-    flat = np.concatenate([integer_array(row, "each row", whole_floats=True) for row in rows])
-    filled = np.full((len(lengths), max(lengths)), fill, np.int64)
-    filled[np.arange(max(lengths)) < np.array(lengths)[:, None]] = flat
-    return filled
-
-
-def _matching(values: Any, name: str, ids: NDArray[Any]) -> NDArray[Any] | None:
-    if values is None:
-        return None
-    array = integer_array(values, name, whole_floats=True)
-    if array.shape == (1, *ids.shape[1:]) and ids.ndim > 1:  # One row for all, as transformers allows.
-        return np.broadcast_to(array, ids.shape)
-    if array.shape != ids.shape:
-        raise ValueError(f"{name} has shape {array.shape}, but input_ids has shape {ids.shape}.")
-    return array
 
 
 @dataclass(frozen=True)
@@ -79,29 +25,29 @@ class Scoring:
     telltale_pad: int | None
     eos_token_id: int | None
 
-    def log_prob(self, batch: Batch) -> Floats:
+    def log_prob(self, batch: InputArrays) -> Floats:
         scores = np.empty(batch.input_ids.shape)
         if not scores.size:
             return scores
         width = batch.input_ids.shape[-1]
-        batch = Batch._make(None if array is None else array.reshape(-1, width) for array in batch)
+        batch = InputArrays._make(None if array is None else array.reshape(-1, width) for array in batch)
         out = scores.reshape(-1, width)
         step = max(1, self.law.scored_at_once // width)
 
         def score(first: int) -> None:
-            self._score_rows(batch.part(slice(first, first + step)), out[first : first + step])
+            self._score_rows(batch.sliced(slice(first, first + step)), out[first : first + step])
 
         # A row of many blocks stays on this thread, where Ctrl-C reaches it.
         run_each(score, range(0, len(out), step), threads_for(out.size) if width <= self.law.scored_at_once else 1)
         return scores
 
-    def _score_rows(self, batch: Batch, out: Floats) -> None:
+    def _score_rows(self, batch: InputArrays, out: Floats) -> None:
         """Scores rows that fit in one block, or one row of any length."""
-        batch = self._with_layout(batch)
+        batch = self._checked_and_masked(batch)
         scorer, step, position = self.law.scorer(), self.law.scored_at_once, 0
         for start in range(0, out.shape[1], step):
             before = min(start, 1)  # Whether a token goes on with a document depends on the one before it.
-            ids, mask, position_ids = batch.part(np.s_[:, start - before : start + step])
+            ids, mask, position_ids = batch.sliced(np.s_[:, start - before : start + step])
             real, ranks = real_tokens(ids, mask), self.vocabulary.ranks_of(ids)
             undrawn = ranks < 0
             continues = continues_document(real, position_ids)
@@ -115,13 +61,14 @@ class Scoring:
             if self.eos_token_id is not None:
                 # A stretch of a packed row may begin inside a document.
                 places = position_ids[:, before:] if self.lengths.packed and position_ids is not None else positions
-                ends, chances = ids[:, before:] == self.eos_token_id, self.lengths.end_chances(places.astype(np.int64))
+                ends = ids[:, before:] == self.eos_token_id
+                chances = end_probabilities(self.lengths, places.astype(np.int64))
                 scores[ends] = 0
                 with np.errstate(divide="ignore"):
                     scores += np.log(np.where(ends, chances, 1 - chances))
             np.copyto(scores, 0, where=~real[:, before:])
 
-    def _with_layout(self, batch: Batch) -> Batch:
+    def _checked_and_masked(self, batch: InputArrays) -> InputArrays:
         """Finds padding that has no mask, and refuses rows that hide what their scores depend on."""
         ids, mask, position_ids = batch
         if self.lengths.packed:
@@ -140,7 +87,7 @@ class Scoring:
                     "-100 hides tokens that the later ones depend on: score input_ids, and pick from the result by "
                     "the labels. If it is padding, pass its attention_mask."
                 )
-        return Batch(ids, mask, position_ids)
+        return InputArrays(ids, mask, position_ids)
 
 
 @kernel

@@ -66,10 +66,10 @@ class DomainText(Source):
 
     def classify(self, rows: Mapping[str, Any]) -> Indices:
         """The label of each of `rows["text"]` before noise, and -1 for a text that is none of this source's."""
-        from synthetic_zipf.sources.configs.reviews.reading import Reading
+        from synthetic_zipf.sources.configs.reviews.sentiment_parser import SentimentParser
 
         texts = np.asarray(rows["text"], object)
-        return np.fromiter(map(Reading(self.domains).sentiment, texts.flat), np.int64).reshape(texts.shape)
+        return np.fromiter(map(SentimentParser(self.domains).sentiment, texts.flat), np.int64).reshape(texts.shape)
 
     def _sampler(self) -> Sampler:
         return self._fill

@@ -13,7 +13,7 @@ from typing import Any, ClassVar
 from synthetic_zipf.foundations.refusals import brief, not_allowed, unknown
 from synthetic_zipf.parameters.compound import Compound
 from synthetic_zipf.sources.configs.reviews import word_files
-from synthetic_zipf.sources.configs.reviews.wording import check_wording
+from synthetic_zipf.sources.configs.reviews.word_checks import check_words
 
 _LISTS = ("nouns", "plural_nouns", "pos_adj", "neg_adj")
 _IGNORED_LISTS = ("verbs",)
@@ -133,7 +133,7 @@ def _domain(name: Any, lists: Any, was_stored: bool = False) -> Domain:
             raise unknown(f"word list (in domain {name!r})", given_key, _LISTS)
     if not was_stored:
         for key in _LISTS:
-            check_wording(words[key], key, f"{where}, {key}")
+            check_words(words[key], key, f"{where}, {key}")
 
     for first, second in (("pos_adj", "neg_adj"), ("nouns", "plural_nouns")):
         if both := _shared(words[first], words[second]):

@@ -18,7 +18,7 @@ SHAPE_COLUMNS = frozenset({"attention_mask", "position_ids"})
 
 
 @dataclass(frozen=True)
-class Layout:
+class ColumnWriter:
     """Turns ranks into ids, ends each whole document, and pads."""
 
     ids: Ranks

@@ -31,7 +31,7 @@ _COMMAS_IN_NOUN = re.compile(r"(?<!\d),|,(?!\d)")  # Not that of 1,000.
 _COMMAS_IN_ADJECTIVE = re.compile(r",(?=.*,)")  # It may have one, as in "cold, stale".
 
 
-def check_wording(words: Iterable[str], key: str, where: str) -> None:
+def check_words(words: Iterable[str], key: str, where: str) -> None:
     """`key` names the list, such as `nouns`."""
     for word in words:
         _check_no_list_mark(word, key, where)

@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 import synthetic_zipf as sz
 from synthetic_zipf.sources.configs.reviews import writer
 from synthetic_zipf.sources.configs.reviews.frames import frame_groups
-from synthetic_zipf.sources.configs.reviews.wording import _LIST_MARK
+from synthetic_zipf.sources.configs.reviews.word_checks import _LIST_MARK
 
 domains = pytest.mark.parametrize("domain", sz.DEFAULT_DOMAINS)
 

@@ -9,7 +9,7 @@ import transformers as tf
 from support import python, records
 
 import synthetic_zipf as sz
-from synthetic_zipf.sources.text import parameter as words
+from synthetic_zipf.sources.text import word_list_ref
 
 REAL = [
     "openai-community/gpt2",
@@ -116,7 +116,7 @@ def test_a_description_holds_a_digest_and_neither_words_nor_a_path(tmp_path, mon
         source.replace(min_token_id=5)
 
     pickled = pickle.dumps(source)
-    monkeypatch.setattr(words, "_SPELLINGS", {})
+    monkeypatch.setattr(word_list_ref, "_SPELLINGS", {})
     stranger = sz.Markov(**json.loads(described))
     assert stranger.metrics() == source.metrics()
     with pytest.raises(ValueError, match="has no Hub name: pass that tokenizer"):

@@ -9,7 +9,7 @@ from synthetic_zipf.sources.configs.reviews.domains import MAX_CHARACTERS, Domai
 from synthetic_zipf.sources.configs.reviews.frames import Frame, frame_groups
 
 
-class Reading:
+class SentimentParser:
     """Reads reviews in a fixed set of domains."""
 
     def __init__(self, domains: tuple[Domain, ...]) -> None:
@@ -19,9 +19,9 @@ class Reading:
 
     def sentiment(self, text: Any) -> int:
         """0 for negative, 1 for positive, and -1 for anything that the writer could not have written."""
-        return next(self._readings(without_asides(text)), -1) if isinstance(text, str) else -1
+        return next(self._possible_sentiments(without_asides(text)), -1) if isinstance(text, str) else -1
 
-    def _readings(self, verdict: str) -> Iterator[int]:
+    def _possible_sentiments(self, verdict: str) -> Iterator[int]:
         for frame, is_hard in _candidates(verdict):
             for filling in _fillings(verdict, len(frame.pieces[0]), frame.pieces[1:]):
                 noun1, noun2, adjective, other = (filling[frame.slots.index(slot)] for slot in range(4))

@@ -1,0 +1,66 @@
+"""The `tokenizer` parameter. It sets the four vocabulary parameters, and with `text=True` also the word list."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any, ClassVar
+
+from synthetic_zipf.foundations.refusals import not_allowed
+from synthetic_zipf.parameters.compound import Compound
+from synthetic_zipf.parameters.id_set import MAX_TOKEN_ID, IdSet
+from synthetic_zipf.parameters.numbers import check_whole
+from synthetic_zipf.sources.text.spelling import spelling_of
+from synthetic_zipf.sources.text.tokenizer import ALLOWED, load_tokenizer
+from synthetic_zipf.sources.text.word_list_ref import WordListRef, register_spelling
+
+
+def with_tokenizer_read(params: dict[str, Any]) -> dict[str, Any]:
+    """Loads `params["tokenizer"]`, and returns `params` with the vocabulary parameters that it sets.
+
+    In the result, `tokenizer` is a `WordListRef` if `text=True`, and otherwise None. A tokenizer that is already a
+    `WordListRef`, or its JSON form, is not loaded and sets no other parameter.
+    """
+    tokenizer, has_text = params.get("tokenizer"), params.get("text") is True
+    if tokenizer is None:
+        return params
+    if isinstance(tokenizer, WordListRef | Mapping):
+        words = TokenizerParameter().check(tokenizer, "tokenizer")
+        return params | {"tokenizer": words if has_text else None}
+    loaded, words = load_tokenizer(tokenizer).as_used() if has_text else load_tokenizer(tokenizer), None
+    vocabulary = loaded.params()
+    check_agrees(params, vocabulary)
+    if has_text:
+        spelling = register_spelling(spelling_of(loaded))
+        words = WordListRef(loaded.hub_name, spelling.digest, len(spelling.vocabulary))
+    return params | vocabulary | {"tokenizer": words}
+
+
+def check_agrees(params: Mapping[str, Any], vocabulary: Mapping[str, Any]) -> None:
+    for name, value in vocabulary.items():
+        given = params.get(name, value)
+        if isinstance(value, list):  # Checking each id takes time, and a source's own tuple needs none.
+            given = value if isinstance(given, tuple) and list(given) == value else list(IdSet().check(given, name))
+        if given != value:
+            raise ValueError(f"The tokenizer already sets {name}: give only one.")
+
+
+class TokenizerParameter(Compound):
+    allowed = ALLOWED
+    json_schema: ClassVar = {"type": ["string", "object", "null"]}
+    flag_words = "one"
+
+    def check(self, value: Any, name: str) -> WordListRef | None:
+        if value is None or isinstance(value, WordListRef):
+            return value
+        match value:
+            case {"name": str() | None as hub_name, "digest": str() as digest, "count": count}:
+                return WordListRef(hub_name, digest, check_whole(f"{name}['count']", count, 2, MAX_TOKEN_ID + 1))
+        raise not_allowed(name, value, self.allowed)
+
+    def to_json(self, value: WordListRef | None) -> dict[str, Any] | None:
+        return None if value is None else asdict(value)
+
+    def from_flag(self, given: str) -> str:
+        return given
+
+    def to_flag(self, value: WordListRef) -> list[str]:
+        return [value.name or "TOKENIZER"]
