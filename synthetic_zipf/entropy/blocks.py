@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from synthetic_zipf.entropy.columns import Batch
+from synthetic_zipf.entropy.columns import ColumnBatch
 from synthetic_zipf.entropy.containers import arrow_array, batches, is_arrow, is_numeric_array
-from synthetic_zipf.entropy.words import Words
+from synthetic_zipf.entropy.word_ids import WordNumbering
 from synthetic_zipf.foundations.user_arrays import integer_array
 from synthetic_zipf.sampling.draws import Indices
 from synthetic_zipf.sources.documents.boundaries import Mask, continues_document, real_tokens
@@ -42,7 +42,7 @@ class FlatRows(NamedTuple):
     continues: bool
 
     @classmethod
-    def of(cls, batch: Batch) -> "FlatRows":
+    def of(cls, batch: ColumnBatch) -> "FlatRows":
         name = batch.name or "input_ids"
         try:
             ids, lengths = _flatten(batch.values, name)
@@ -90,14 +90,14 @@ class FlatRows(NamedTuple):
 
 def blocks(data: Any) -> Iterator[Block]:
     """The real tokens of `data` in order. No block is empty."""
-    words = Words()
+    words = WordNumbering()
     for batch in batches(data):
         yield from _word_blocks(batch, words) if is_text(batch) else FlatRows.of(batch).blocks()
 
 
 def bare_ids(data: Any) -> Iterator[Indices]:
     """The ids of `blocks` without the work of finding documents. They may still hold -100."""
-    words = Words()
+    words = WordNumbering()
     for batch in batches(data):
         if is_text(batch):
             yield from (block.ids for block in _word_blocks(batch, words))
@@ -108,7 +108,7 @@ def bare_ids(data: Any) -> Iterator[Indices]:
             yield np.ascontiguousarray(ids[start : start + _BLOCK_TOKENS], np.int64)
 
 
-def is_text(batch: Batch) -> bool:
+def is_text(batch: ColumnBatch) -> bool:
     """Whether a batch holds text, as its column's name says, or else its cells."""
     if batch.name in ("text", "input_ids") or is_numeric_array(batch.values):
         return batch.name == "text"
@@ -167,12 +167,12 @@ def _flatten_arrow(column: pa.Array, name: str) -> tuple[NDArray[Any], NDArray[A
     return _integers(column.to_numpy(zero_copy_only=False), name), lengths
 
 
-def _word_blocks(batch: Batch, words: Words) -> Iterator[Block]:
+def _word_blocks(batch: ColumnBatch, words: WordNumbering) -> Iterator[Block]:
     try:
         texts = arrow_array(batch.values) if is_arrow(batch.values) else pa.array(list(batch.values), from_pandas=True)
         if texts.type not in _CAST_TO_STRINGS:
             raise pa.ArrowTypeError
-        ids, rows = words.of(texts.cast(pa.large_string()))
+        ids, rows = words.encode(texts.cast(pa.large_string()))
     except pa.ArrowException:
         raise ValueError(f"The {batch.name or 'text'} column must hold strings.") from None
     if len(ids):

@@ -23,7 +23,7 @@ def listing(names: Sequence[str]) -> str:
     return text if len(text) <= _LONGEST_LISTING else f"{text[:_LONGEST_LISTING]}...]"
 
 
-class Batch(NamedTuple):
+class ColumnBatch(NamedTuple):
     """Rows of text or token ids, from the column `name` if they had one, and the columns that lay them out."""
 
     name: str | None
@@ -32,7 +32,7 @@ class Batch(NamedTuple):
     position_ids: Any = None
     seq_lengths: Any = None
     """The lengths of the documents in each row, as TRL packs them."""
-    further: tuple[Any, ...] = ()
+    extra: tuple[Any, ...] = ()
     """The cells of any further columns that were asked for."""
     continues: bool = False
     """Whether the first row carries on from the batch before."""
@@ -40,54 +40,54 @@ class Batch(NamedTuple):
     @property
     def row_count(self) -> int:
         """Of the longest column. That another is shorter is refused once it is read."""
-        columns = (self.values, self.attention_mask, self.position_ids, self.seq_lengths, *self.further)
+        columns = (self.values, self.attention_mask, self.position_ids, self.seq_lengths, *self.extra)
         return max(len(column) for column in columns if column is not None)
 
-    def rows(self, part: slice) -> "Batch":
+    def rows(self, part: slice) -> "ColumnBatch":
         layout = {role: column[part] for role in _LAYOUT if (column := getattr(self, role)) is not None}
-        return Batch(self.name, self.values[part], **layout, further=tuple(column[part] for column in self.further))
+        return ColumnBatch(self.name, self.values[part], **layout, extra=tuple(column[part] for column in self.extra))
 
 
-class Chosen(NamedTuple):
-    """The columns of one table that make a `Batch`."""
+class ChosenColumns(NamedTuple):
+    """The columns of one table that make a `ColumnBatch`."""
 
     name: str
     layout: dict[str, str]
     """The column for each of a batch's `attention_mask`, `position_ids` and `seq_lengths` that the table has."""
-    further: Sequence[str]
+    extra: Sequence[str]
 
     @property
     def names(self) -> list[str]:
-        return list(dict.fromkeys([self.name, *self.layout.values(), *self.further]))
+        return list(dict.fromkeys([self.name, *self.layout.values(), *self.extra]))
 
-    def batch(self, table: Any) -> Batch:
+    def batch(self, table: Any) -> ColumnBatch:
         def cells(name: str) -> Any:
             return [table[name]] if isinstance(table[name], str) else table[name]
 
         layout = {role: table[name] for role, name in self.layout.items()}
-        return Batch(self.name, cells(self.name), **layout, further=tuple(map(cells, self.further)))
+        return ColumnBatch(self.name, cells(self.name), **layout, extra=tuple(map(cells, self.extra)))
 
 
-class Wanted(NamedTuple):
-    """The first of `options` that a table has is read, and beside it each of `further`."""
+class WantedColumns(NamedTuple):
+    """The first of `options` that a table has is read, and beside it each of `extra`."""
 
     options: Sequence[str]
-    further: Sequence[str] = ()
+    extra: Sequence[str] = ()
 
     def first_in(self, names: Any) -> str | None:
         return next((name for name in self.options if name in names), None)
 
-    def choose(self, names: Iterable[str]) -> Chosen:
+    def choose(self, names: Iterable[str]) -> ChosenColumns:
         names = list(names)
         name = self.first_in(names)
         if name is None:
             raise NoSuchColumnError(self.options, names)
-        for column in (name, *self.further):
+        for column in (name, *self.extra):
             if column not in names:
                 raise NoSuchColumnError([column], names)
             if names.count(column) > 1:
                 raise ValueError(f"Several columns are named {column}: keep one.")
         if not name.endswith("input_ids") and "input_ids" in names:
-            return Chosen(name, {}, self.further)  # The mask is that of input_ids.
+            return ChosenColumns(name, {}, self.extra)  # The mask is that of input_ids.
         prefix = name.removesuffix("input_ids") if name.endswith("input_ids") else ""
-        return Chosen(name, {role: prefix + role for role in _LAYOUT if prefix + role in names}, self.further)
+        return ChosenColumns(name, {role: prefix + role for role in _LAYOUT if prefix + role in names}, self.extra)

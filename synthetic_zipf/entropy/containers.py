@@ -11,13 +11,13 @@ import numpy as np
 import pyarrow as pa
 
 from synthetic_zipf.entropy import sizes
-from synthetic_zipf.entropy.columns import Batch, Chosen, Wanted
+from synthetic_zipf.entropy.columns import ChosenColumns, ColumnBatch, WantedColumns
 from synthetic_zipf.foundations.refusals import brief
 from synthetic_zipf.foundations.user_arrays import IGNORE_INDEX
 from synthetic_zipf.sampling.draws import Indices
 from synthetic_zipf.sources.base import Source
 
-_TOKENS_OR_TEXT = Wanted(("input_ids", "text"))
+_TOKENS_OR_TEXT = WantedColumns(("input_ids", "text"))
 _SMALL_ARRAY = 1 << 16
 _LEAST_STREAM_ROWS = 7  # Odd, so that their median is the size of a row.
 _RECORDS_TO_SEARCH = 100_000  # A column that none of so many has is misnamed, and the input may never end.
@@ -32,13 +32,13 @@ _UNNAMED = (
 )
 
 
-def batches(data: Any, wanted: Wanted = _TOKENS_OR_TEXT) -> Iterator[Batch]:
+def batches(data: Any, wanted: WantedColumns = _TOKENS_OR_TEXT) -> Iterator[ColumnBatch]:
     """`data` in order. Where it has columns, the `wanted` ones are read."""
     datasets = sys.modules.get("datasets")  # Whoever holds a dataset has imported it.
     if isinstance(data, Source):
         raise ValueError("A source has its figures in source.metrics(); for those of a sample, pass its dataset.")
     if is_numeric_array(data):
-        yield from _sliced(Batch(None, data))
+        yield from _sliced(ColumnBatch(None, data))
     elif isinstance(data, Mapping) or _is_named_pandas(data, wanted):
         yield from _table_batches(data, data.keys(), wanted)
     elif _is_arrow_table(data):
@@ -46,7 +46,7 @@ def batches(data: Any, wanted: Wanted = _TOKENS_OR_TEXT) -> Iterator[Batch]:
             yield from _table_batches(table, table.column_names, wanted)
     elif is_arrow(data):
         column = arrow_array(data)
-        yield from _sliced(Batch(None, column.to_numpy(False) if pa.types.is_integer(column.type) else column))
+        yield from _sliced(ColumnBatch(None, column.to_numpy(False) if pa.types.is_integer(column.type) else column))
     elif hasattr(data, "to_batches"):  # A table of `datasets`, or a dataset of pyarrow.
         for table in data.to_batches():
             yield from batches(table, wanted)
@@ -55,7 +55,7 @@ def batches(data: Any, wanted: Wanted = _TOKENS_OR_TEXT) -> Iterator[Batch]:
     elif hasattr(data, "source") and hasattr(data, "column_name") and not _begins_with_token(data):
         # A column of `datasets`: its mask is in its dataset, or in the column of dicts that it is part of.
         holder = iter(data.source) if hasattr(data.source, "source") else data.source
-        yield from batches(holder, Wanted([data.column_name]))
+        yield from batches(holder, WantedColumns([data.column_name]))
     else:
         yield from _row_batches(_rows(data), wanted)
 
@@ -81,7 +81,7 @@ def _chunked(column: Any) -> pa.ChunkedArray:
     return pa.chunked_array([column] if isinstance(column, pa.Array) else column)
 
 
-def _is_named_pandas(data: Any, wanted: Wanted) -> bool:
+def _is_named_pandas(data: Any, wanted: WantedColumns) -> bool:
     """A DataFrame, or one row of it."""
     return hasattr(data, "iloc") and (data.ndim == 2 or wanted.first_in(data.index) is not None)
 
@@ -90,14 +90,14 @@ def _is_arrow_table(data: Any) -> bool:
     return is_arrow(data) and (hasattr(data, "columns") or hasattr(data, "schema"))
 
 
-def _table_batches(table: Any, names: Iterable[str], wanted: Wanted) -> Iterator[Batch]:
+def _table_batches(table: Any, names: Iterable[str], wanted: WantedColumns) -> Iterator[ColumnBatch]:
     batch = wanted.choose(names).batch(table)
     if isinstance(batch.values, Mapping) or not isinstance(batch.values, Sized):
         raise ValueError(f"{batch.name} must hold rows of text or token ids, not one {type(batch.values).__name__}.")
     return _sliced(batch)
 
 
-def _sliced(batch: Batch) -> Iterator[Batch]:
+def _sliced(batch: ColumnBatch) -> Iterator[ColumnBatch]:
     """Cuts a long batch between rows, so that no step copies all of it."""
     is_small = is_numeric_array(batch.values) and math.prod(batch.values.shape) <= _SMALL_ARRAY
     if is_small or _begins_with_token(batch.values):
@@ -108,9 +108,9 @@ def _sliced(batch: Batch) -> Iterator[Batch]:
         yield from map(window.rows, sizes.batch_slices(_row_sizes(window)))
 
 
-def _row_sizes(batch: Batch) -> Indices:
+def _row_sizes(batch: ColumnBatch) -> Indices:
     total = np.zeros(batch.row_count, np.int64)
-    for column in (batch.values, *batch.further):
+    for column in (batch.values, *batch.extra):
         if is_numeric_array(column):
             total += math.prod(column.shape[1:])
         elif is_arrow(column):
@@ -120,7 +120,7 @@ def _row_sizes(batch: Batch) -> Indices:
     return total
 
 
-def _dataset_batches(dataset: Any, wanted: Wanted) -> Iterator[Batch]:
+def _dataset_batches(dataset: Any, wanted: WantedColumns) -> Iterator[ColumnBatch]:
     if getattr(dataset, "format", {}).get("type") == "custom":
         yield from _transformed_batches(dataset, wanted)
         return
@@ -136,14 +136,14 @@ def _dataset_batches(dataset: Any, wanted: Wanted) -> Iterator[Batch]:
         yield from _sliced(chosen.batch(table))
 
 
-def _stream_step(stream: Any, chosen: Chosen) -> int:
+def _stream_step(stream: Any, chosen: ChosenColumns) -> int:
     """How many rows to ask a stream for at a time. It takes one number for the whole pass, so we go by its start."""
     head = next(iter(stream.iter(_LEAST_STREAM_ROWS)), None)
     typical = np.median(_row_sizes(chosen.batch(head))) if head else 0
     return max(_LEAST_STREAM_ROWS, sizes.rows_to_fetch(float(typical)))
 
 
-def _transformed_batches(dataset: Any, wanted: Wanted) -> Iterator[Batch]:
+def _transformed_batches(dataset: Any, wanted: WantedColumns) -> Iterator[ColumnBatch]:
     """A row's size is known only once the transform has made it, so each batch is sized by the one before."""
     start, step = 0, 1
     while start < len(dataset):
@@ -169,7 +169,7 @@ def _rows(data: Any) -> Iterator[Any]:
     return chain.from_iterable(data.__getitems__(list(indices[start : start + 64])) for start in indices[::64])
 
 
-def _row_batches(rows: Iterator[Any], wanted: Wanted) -> Iterator[Batch]:
+def _row_batches(rows: Iterator[Any], wanted: WantedColumns) -> Iterator[ColumnBatch]:
     """Each of `rows` is a token, a text, a sequence, a dict of columns, or a whole batch or table."""
     records = _Records(wanted)
     for first in rows:
@@ -182,18 +182,18 @@ def _row_batches(rows: Iterator[Any], wanted: Wanted) -> Iterator[Batch]:
         elif _is_unnamed_columns(first):
             raise ValueError(_UNNAMED)
         else:
-            yield Batch(None, sizes.take_batch(first, rows))
+            yield ColumnBatch(None, sizes.take_batch(first, rows))
     records.check_columns()
 
 
 class _Records:
     """Reads dicts that need not all have the same keys. A cell that a record lacks is None."""
 
-    def __init__(self, wanted: Wanted) -> None:
+    def __init__(self, wanted: WantedColumns) -> None:
         self._wanted = wanted
-        self._read = {*wanted.options, *wanted.further}
+        self._read = {*wanted.options, *wanted.extra}
         self._count = 0
-        self._unseen = {*wanted.further}
+        self._unseen = {*wanted.extra}
         self._names: dict[str, None] = {}
         """The keys of the records so far, until all the wanted ones have turned up."""
         self._name: str | None = None
@@ -208,7 +208,7 @@ class _Records:
                 total += sizes.size_of(cell) if key in self._read else sizes.size_of(cell, depth=0)
         return total
 
-    def batches(self, records: list[Any]) -> Iterator[Batch]:
+    def batches(self, records: list[Any]) -> Iterator[ColumnBatch]:
         keys = dict.fromkeys(chain.from_iterable(records))
         self._count += len(records)
         self._name = self._name or self._wanted.first_in(keys)
@@ -218,9 +218,9 @@ class _Records:
         if self._count >= _RECORDS_TO_SEARCH:
             self.check_columns()
 
-        name, further = self._name or self._wanted.options[0], self._wanted.further
-        layout = Wanted([name]).choose({name, *keys}).layout if self._name else {}
-        return _record_batches(records, Chosen(name, layout, further))
+        name, extra = self._name or self._wanted.options[0], self._wanted.extra
+        layout = WantedColumns([name]).choose({name, *keys}).layout if self._name else {}
+        return _record_batches(records, ChosenColumns(name, layout, extra))
 
     def check_columns(self) -> None:
         """Refuses a column that none of the records has had."""
@@ -228,15 +228,15 @@ class _Records:
             self._wanted.choose(self._names)
 
 
-def _token_batches(tokens: Iterator[Any]) -> Iterator[Batch]:
+def _token_batches(tokens: Iterator[Any]) -> Iterator[ColumnBatch]:
     """One row, which may never end."""
     continues = False
     while part := list(islice(tokens, sizes.BATCH_TOKENS)):
-        yield Batch(None, np.array(part), continues=continues)
+        yield ColumnBatch(None, np.array(part), continues=continues)
         continues = bool(part[-1] != IGNORE_INDEX)
 
 
-def _record_batches(records: list[Any], chosen: Chosen) -> Iterator[Batch]:
+def _record_batches(records: list[Any], chosen: ChosenColumns) -> Iterator[ColumnBatch]:
     """A batch for each run of records that have the same columns of the layout."""
     if _is_token(records[0].get(chosen.name)):
         raise ValueError(f"{chosen.name} must hold text or a list of token ids in each row, but has a single number.")
@@ -249,7 +249,7 @@ def _record_batches(records: list[Any], chosen: Chosen) -> Iterator[Batch]:
         yield present.batch({name: [record.get(name) for record in run] for name in present.names})
 
 
-def _is_table(item: Any, wanted: Wanted) -> bool:
+def _is_table(item: Any, wanted: WantedColumns) -> bool:
     """Whether an item of an iterable has columns that list several rows."""
     if not isinstance(item, Mapping):
         return _is_named_pandas(item, wanted) or _is_arrow_table(item) or hasattr(item, "column_names")

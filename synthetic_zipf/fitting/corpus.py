@@ -15,7 +15,7 @@ import pyarrow as pa
 from datasets.utils import tqdm
 
 from synthetic_zipf.entropy.blocks import FlatRows
-from synthetic_zipf.entropy.columns import Batch, NoSuchColumnError, Wanted, listing
+from synthetic_zipf.entropy.columns import ColumnBatch, NoSuchColumnError, WantedColumns, listing
 from synthetic_zipf.entropy.containers import batches
 from synthetic_zipf.fitting.decoding import ENCODING_ADVICE, as_text, check_is_text, checked_encoding
 from synthetic_zipf.fitting.formats import CorpusFile, find_files
@@ -39,7 +39,7 @@ class Piece(NamedTuple):
 class Corpus:
     """What `fit` was given. It can be read once."""
 
-    def __init__(self, data: Any, wanted: Wanted, format: str | None, encoding: str | None = None) -> None:
+    def __init__(self, data: Any, wanted: WantedColumns, format: str | None, encoding: str | None = None) -> None:
         encoding = checked_encoding(encoding)
         if isinstance(data, datasets.DatasetDict | datasets.IterableDatasetDict):
             raise ValueError(f"This dataset has the splits {list(map(str, data))}: pass one of them.")
@@ -56,7 +56,7 @@ class Corpus:
             elif items is data:
                 self._data = chain(head, items)
         # A file of plain text passes for one column named `text`, and has no other.
-        columns = wanted.further if "text" in wanted.options else wanted.options
+        columns = wanted.extra if "text" in wanted.options else wanted.options
         if self._files and columns and all(file.format == "text" for file in self._files):
             raise ValueError(f"Plain text has no column {columns[0]!r}: for a table, give --format (or format=).")
         self.is_stream = self._files is None and not _has_length(data)
@@ -92,11 +92,11 @@ class Corpus:
         else:
             self.empty_records += 1
 
-    def _table_pieces(self, parts: Iterable[Batch]) -> Iterator[Piece]:
+    def _table_pieces(self, parts: Iterable[ColumnBatch]) -> Iterator[Piece]:
         for batch in parts:
             yield from self._text_pieces(batch) if holds_text(batch) else self._id_pieces(FlatRows.of(batch))
 
-    def _text_pieces(self, batch: Batch) -> Iterator[Piece]:
+    def _text_pieces(self, batch: ColumnBatch) -> Iterator[Piece]:
         for stored in texts(batch):
             if not stored or stored.isspace():
                 self.empty_records += 1
@@ -120,9 +120,9 @@ def _can_read(data: Any, column: str) -> bool:
     with suppress(*_READ_ERRORS), ExitStack() as files:
         if isinstance(data, CorpusFile):
             stream = files.enter_context(pa.input_stream(data.path, compression=data.codec))
-            parts = read_table(stream, data, Wanted([column]))
+            parts = read_table(stream, data, WantedColumns([column]))
         else:
-            parts = batches(data, Wanted([column]))
+            parts = batches(data, WantedColumns([column]))
         for batch in islice(parts, 1):
             if holds_text(batch):
                 return any(texts(batch))

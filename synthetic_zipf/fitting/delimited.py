@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import TextIO
 
-from synthetic_zipf.entropy.columns import Batch, Wanted
+from synthetic_zipf.entropy.columns import ColumnBatch, WantedColumns
 from synthetic_zipf.entropy.sizes import take_batch
 from synthetic_zipf.fitting.header import NUMBERS, Header, find_header
 
@@ -16,7 +16,9 @@ _MAX_CELL_CHARACTERS = 1 << 23
 _MAX_ROW_CHARACTERS = 1 << 25
 
 
-def read_columns(text: TextIO, reopen: Callable[[], TextIO], format: str, wanted: Wanted) -> Iterator[Batch]:
+def read_columns(
+    text: TextIO, reopen: Callable[[], TextIO], format: str, wanted: WantedColumns
+) -> Iterator[ColumnBatch]:
     """The cells of the `wanted` columns, a few rows at a time. `reopen` gives `text` again, to look ahead."""
     with reopen() as ahead:
         header = find_header(ahead, format, wanted)
@@ -27,9 +29,9 @@ def read_columns(text: TextIO, reopen: Callable[[], TextIO], format: str, wanted
     name = header.headings[header.places[0]].strip()
     for number, rows in enumerate(_batched(_rows(text, header, is_quoted))):
         columns = [[row[place] for row in rows] for place in header.places]
-        if number == 0 and not wanted.further:  # Beside a question, a number is its answer.
+        if number == 0 and not wanted.extra:  # Beside a question, a number is its answer.
             _check_not_numbers(name, columns[0])
-        yield Batch(name, columns[0], further=tuple(columns[1:]))
+        yield ColumnBatch(name, columns[0], extra=tuple(columns[1:]))
 
 
 def _check_not_numbers(name: str, cells: list[str]) -> None:

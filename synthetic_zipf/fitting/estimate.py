@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from synthetic_zipf.entropy.blocks import Block
-from synthetic_zipf.entropy.columns import Wanted
+from synthetic_zipf.entropy.columns import WantedColumns
 from synthetic_zipf.entropy.windows import window_lengths
 from synthetic_zipf.fitting.corpus import Corpus
 from synthetic_zipf.fitting.result import Fit
@@ -73,13 +73,13 @@ def fit(
     )
 
 
-def wanted_columns(column: Any, has_tokenizer: bool) -> Wanted:
+def wanted_columns(column: Any, has_tokenizer: bool) -> WantedColumns:
     if column is None:
-        return Wanted(["text", "input_ids", "messages"] if has_tokenizer else ["input_ids", "text", "messages"])
+        return WantedColumns(["text", "input_ids", "messages"] if has_tokenizer else ["input_ids", "text", "messages"])
     names = [column] if isinstance(column, str) else column
     if not isinstance(names, Sequence) or not names or not all(isinstance(name, str) for name in names):
         raise not_allowed("column", column, "a column's name, or a list of names")
-    return Wanted(names[:1], names[1:])
+    return WantedColumns(names[:1], names[1:])
 
 
 def _vocabulary(tokens: Block, of_tokenizer: dict[str, Any] | None) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import islice, product
 from typing import NamedTuple, TextIO
 
-from synthetic_zipf.entropy.columns import NoSuchColumnError, Wanted
+from synthetic_zipf.entropy.columns import NoSuchColumnError, WantedColumns
 
 NUMBERS = re.compile(r"[\d\s\[\],.-]+")
 
@@ -30,7 +30,7 @@ class Header(NamedTuple):
     """Of the wanted columns."""
 
 
-def find_header(text: TextIO, format: str, wanted: Wanted) -> Header | None:
+def find_header(text: TextIO, format: str, wanted: WantedColumns) -> Header | None:
     """None for a file with nothing in it, as Spark writes an empty part."""
     lines = list(islice(_short_lines(text), _LINES_TO_SEARCH))
     first = next(filter(str.strip, lines), "")
@@ -47,8 +47,8 @@ def find_header(text: TextIO, format: str, wanted: Wanted) -> Header | None:
         above = [_rows([line], delimiter)[0] for line in lines[:number]]
         below = _rows(lines[number:], delimiter)[1:]
         if not _is_title(headings, place, below) and not _is_data(headings, place, above, below):
-            further = [_required_place(other, headings) for other in wanted.further]
-            return Header(number, delimiter, headings, [place, *further])
+            extra = [_required_place(other, headings) for other in wanted.extra]
+            return Header(number, delimiter, headings, [place, *extra])
     raise NoSuchColumnError(wanted.options, _likely_names(lines, delimiters))
 
 

@@ -8,7 +8,7 @@ from typing import Any, TextIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from synthetic_zipf.entropy.columns import Batch, Wanted
+from synthetic_zipf.entropy.columns import ColumnBatch, WantedColumns
 from synthetic_zipf.entropy.containers import batches
 from synthetic_zipf.entropy.sizes import rows_to_fetch
 from synthetic_zipf.fitting.decoding import as_text
@@ -18,7 +18,7 @@ from synthetic_zipf.fitting.formats import CorpusFile
 _MAX_JSON_CHARACTERS = 1 << 28
 
 
-def read_table(stream: pa.NativeFile, file: CorpusFile, wanted: Wanted) -> Iterator[Batch]:
+def read_table(stream: pa.NativeFile, file: CorpusFile, wanted: WantedColumns) -> Iterator[ColumnBatch]:
     """The `wanted` columns of `file`. `stream` gives its bytes, decompressed."""
     match file.format:
         case "json" | "jsonl":
@@ -34,7 +34,7 @@ def _seekable(stream: pa.NativeFile) -> pa.NativeFile:
     return stream if stream.seekable() else pa.BufferReader(stream.read_buffer())
 
 
-def _parquet(stream: pa.NativeFile, wanted: Wanted) -> Iterator[pa.RecordBatch]:
+def _parquet(stream: pa.NativeFile, wanted: WantedColumns) -> Iterator[pa.RecordBatch]:
     reader = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
     names = wanted.choose(reader.schema_arrow.names).names
     for number in range(reader.num_row_groups):
@@ -58,7 +58,7 @@ def _reopened(file: CorpusFile) -> TextIO:
     return as_text(pa.input_stream(file.path, compression=file.codec), file)
 
 
-def _json_records(text: TextIO, wanted: Wanted) -> Iterator[dict[str, Any]]:
+def _json_records(text: TextIO, wanted: WantedColumns) -> Iterator[dict[str, Any]]:
     """A record is an object, or a bare cell: a string, a list of ids or a list of messages.
 
     pyarrow's reader has no arrays, and fails on a whole block for one NaN or half of a surrogate pair.
@@ -71,7 +71,7 @@ def _json_records(text: TextIO, wanted: Wanted) -> Iterator[dict[str, Any]]:
         yield value if isinstance(value, dict) else {_column_for(value, wanted): value}
 
 
-def _column_for(cell: Any, wanted: Wanted) -> str:
+def _column_for(cell: Any, wanted: WantedColumns) -> str:
     is_ids = isinstance(cell, list) and not any(isinstance(item, dict) for item in cell[:1])
     usual = "input_ids" if is_ids else "text"
     return usual if usual in wanted.options else wanted.options[0]

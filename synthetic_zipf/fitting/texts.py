@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from synthetic_zipf.entropy.blocks import is_missing, is_text
-from synthetic_zipf.entropy.columns import Batch
+from synthetic_zipf.entropy.columns import ColumnBatch
 from synthetic_zipf.entropy.containers import arrow_array, is_arrow, is_numeric_array
 
 _BETWEEN_PARTS = "\n"
@@ -21,9 +21,9 @@ _SPEAKER_KEYS = ("role", "from")
 _CHAT_AS_STRING = re.compile(r"""\s*\[\s*\{\s*["'](role|content|from|value)["']\s*:""")
 
 
-def holds_text(batch: Batch) -> bool:
+def holds_text(batch: ColumnBatch) -> bool:
     """Whether a batch is read as text, and not as token ids."""
-    if batch.further or is_text(batch):
+    if batch.extra or is_text(batch):
         return True
     if is_numeric_array(batch.values):
         return False
@@ -33,15 +33,15 @@ def holds_text(batch: Batch) -> bool:
     return any(map(_is_chat, batch.values))
 
 
-def texts(batch: Batch) -> list[str]:
+def texts(batch: ColumnBatch) -> list[str]:
     """Each row's text, which is empty where its cells are."""
-    first, *further = (_column_texts(column, batch) for column in (batch.values, *batch.further))
-    if not further:
+    first, *extra = (_column_texts(column, batch) for column in (batch.values, *batch.extra))
+    if not extra:
         return first
-    return [_BETWEEN_PARTS.join(filter(None, parts)) for parts in zip(first, *further, strict=True)]
+    return [_BETWEEN_PARTS.join(filter(None, parts)) for parts in zip(first, *extra, strict=True)]
 
 
-def _column_texts(column: Any, batch: Batch) -> list[str]:
+def _column_texts(column: Any, batch: ColumnBatch) -> list[str]:
     is_plain = batch.name == "text"  # In a column of another name, a string may spell a chat.
     return [cell if is_plain and type(cell) is str else _cell_text(cell, batch) for cell in _cells(column)]
 
@@ -55,7 +55,7 @@ def _cells(column: Any) -> Any:
     return array.to_pylist()
 
 
-def _cell_text(cell: Any, batch: Batch) -> str:
+def _cell_text(cell: Any, batch: ColumnBatch) -> str:
     if isinstance(cell, bytes):
         cell = cell.decode()
     if isinstance(cell, str):
@@ -64,10 +64,10 @@ def _cell_text(cell: Any, batch: Batch) -> str:
         cell = _parsed_chat(cell)
     if is_missing(cell) or (isinstance(cell, list | np.ndarray) and not len(cell)):
         return ""
-    if batch.further and isinstance(cell, Real):  # Beside a question, a number is its answer.
+    if batch.extra and isinstance(cell, Real):  # Beside a question, a number is its answer.
         return str(cell)
     if not _is_chat(cell):
-        subject = "one of the columns" if batch.further else batch.name or "it"
+        subject = "one of the columns" if batch.extra else batch.name or "it"
         raise ValueError(
             f"{subject} has a cell of type {type(cell).__name__}: "
             "choose a column of text or of chat messages with --column (or column=)."

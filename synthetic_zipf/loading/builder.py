@@ -17,9 +17,9 @@ from synthetic_zipf.foundations.refusals import not_allowed, unknown
 from synthetic_zipf.foundations.threads import thread_count
 from synthetic_zipf.loading import cache
 from synthetic_zipf.loading.description import describe
+from synthetic_zipf.loading.source_tokenizer import resolve_source
 from synthetic_zipf.loading.stream import ShardTables
 from synthetic_zipf.loading.tables import equal_shards, features, shards_needed, table_rows, tables
-from synthetic_zipf.loading.words import fetched_source
 from synthetic_zipf.sources import SOURCES
 from synthetic_zipf.sources.base import Source
 
@@ -69,7 +69,7 @@ class SyntheticZipf(datasets.ArrowBasedBuilder, datasets.GeneratorBasedBuilder):
         if name is not None and config_name is not None:
             raise ValueError(f"name={name!r} is another way to say config_name: give only one.")
         chosen = config_name if name is None else name
-        self.source = fetched_source(self.DEFAULT_CONFIG_NAME if chosen is None else chosen, params, token)
+        self.source = resolve_source(self.DEFAULT_CONFIG_NAME if chosen is None else chosen, params, token)
         self._columns = _chosen("column", columns, list(self.source.columns()))
         self._cuts_padding = _cuts_padding(self.source, self._columns, padded)
         splits = _chosen("split", splits, list(self.source.split_sizes))

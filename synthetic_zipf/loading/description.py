@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from synthetic_zipf.loading.recognition import holds_rows_of
-from synthetic_zipf.loading.words import introduce
+from synthetic_zipf.loading.source_tokenizer import register_tokenizer
 from synthetic_zipf.sources import source_class
 from synthetic_zipf.sources.base import Source
 
@@ -49,7 +49,7 @@ def source_of(dataset: Any, tokenizer: Any = None) -> Source:
         )
     source = _restored(source_class(config), params)
     if tokenizer is not None:
-        introduce(tokenizer, source)
+        register_tokenizer(tokenizer, source)
     if not holds_rows_of(dataset, source):
         raise ValueError(
             f"This dataset is described as {config}, but some of its rows are not that source's, so the source's "

@@ -11,7 +11,7 @@ from datasets.utils.info_utils import is_small_dataset
 from synthetic_zipf.foundations.refusals import unknown
 from synthetic_zipf.loading.builder import SyntheticZipf
 from synthetic_zipf.loading.cache import is_cached
-from synthetic_zipf.loading.words import fetched_source
+from synthetic_zipf.loading.source_tokenizer import resolve_source
 from synthetic_zipf.parameters.numbers import check_whole
 from synthetic_zipf.sources import SOURCES
 from synthetic_zipf.sources.base import Source
@@ -94,7 +94,7 @@ def get_dataset_config_names() -> list[str]:
 def _source(name_or_source: str | Source, name: Any, token: bool | str | None, params: dict[str, Any]) -> Source:
     if name is not None or "config_name" in params:
         raise ValueError('The config is the first argument, as in load_dataset("markov"): it takes no second name.')
-    return fetched_source(name_or_source, params, token)
+    return resolve_source(name_or_source, params, token)
 
 
 def _check_download_mode(mode: Any) -> None:

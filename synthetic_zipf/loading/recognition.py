@@ -10,7 +10,7 @@ from synthetic_zipf.foundations.user_arrays import IGNORE_INDEX
 from synthetic_zipf.loading.likelihood import are_likely
 from synthetic_zipf.loading.resemblance import are_made_from, equal_columns
 from synthetic_zipf.loading.sample import Record, sample_of
-from synthetic_zipf.loading.words import with_text_as_ids
+from synthetic_zipf.loading.source_tokenizer import with_text_as_ids
 from synthetic_zipf.sources.base import Rows, Source
 from synthetic_zipf.sources.documents.boundaries import before_padding
 from synthetic_zipf.sources.language import LanguageSource

@@ -21,7 +21,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import synthetic_zipf as sz
-from synthetic_zipf.entropy.columns import Wanted
+from synthetic_zipf.entropy.columns import WantedColumns
 from synthetic_zipf.fitting import corpus, delimited, readers, sample
 from synthetic_zipf.fitting.estimate import wanted_columns
 
@@ -111,7 +111,7 @@ def test_an_encoding_can_be_named_and_a_byte_order_mark_overrules_it(name, tmp_p
         ("utf-8-sig", "cp1252"),
         ("utf-8-sig", "utf-8-sig"),
     ]:
-        pieces = corpus.Corpus(written(tmp_path / name, content.encode(saved_as)), Wanted(["text"]), None, named)
+        pieces = corpus.Corpus(written(tmp_path / name, content.encode(saved_as)), WantedColumns(["text"]), None, named)
         assert [piece.content for piece in pieces] == ["café"]
     for wrong in ("ansi-ish", "hex", 8):
         with pytest.raises(ValueError, match="encoding="):
@@ -220,10 +220,10 @@ def test_a_stray_quote_anywhere_swallows_no_rows(place, tmp_path):
     cells[place] = '"w5'
     lines = "\n".join(["text", *cells])
     assert [
-        piece.content for piece in corpus.Corpus(written(tmp_path / "a.tsv", lines), Wanted(["text"]), None)
+        piece.content for piece in corpus.Corpus(written(tmp_path / "a.tsv", lines), WantedColumns(["text"]), None)
     ] == cells
     with pytest.raises(ValueError, match=f"row at line {place + 2} has a quoted cell that is not closed"):
-        list(corpus.Corpus(written(tmp_path / "a.csv", lines), Wanted(["text"]), None))
+        list(corpus.Corpus(written(tmp_path / "a.csv", lines), WantedColumns(["text"]), None))
 
 
 def test_a_long_quoted_cell_is_read_and_the_limit_of_csv_is_put_back(read, tmp_path):
@@ -240,7 +240,9 @@ def test_a_json_file_may_be_one_record(read, tmp_path):
 
 
 def test_the_space_after_a_comma_is_no_text(tmp_path):
-    pieces = corpus.Corpus(written(tmp_path / "a.csv", 'id, text\n0, w1 w2\n1, "w3, w4"'), Wanted(["text"]), None)
+    pieces = corpus.Corpus(
+        written(tmp_path / "a.csv", 'id, text\n0, w1 w2\n1, "w3, w4"'), WantedColumns(["text"]), None
+    )
     assert [piece.content for piece in pieces] == ["w1 w2", "w3, w4"]
 
 
@@ -365,7 +367,7 @@ def test_an_endless_stream_is_cut_short(read, monkeypatch):
 
 def test_a_loader_of_a_stream_is_a_stream():
     stream = datasets.Dataset(TABLE).to_iterable_dataset()
-    assert corpus.Corpus(torch.utils.data.DataLoader(stream), Wanted(["text"]), None).is_stream
+    assert corpus.Corpus(torch.utils.data.DataLoader(stream), WantedColumns(["text"]), None).is_stream
 
 
 @pytest.mark.parametrize(

@@ -12,17 +12,17 @@ from synthetic_zipf.sources.text.tokenizer import load_tokenizer
 from synthetic_zipf.sources.tokens import TokenSource
 
 
-def fetched_source(name_or_source: str | Source, params: dict[str, Any], token: bool | str | None) -> Source:
+def resolve_source(name_or_source: str | Source, params: dict[str, Any], token: bool | str | None) -> Source:
     """The source that a loader's arguments describe. `token` opens its tokenizer on the Hub."""
     if isinstance(params.get("tokenizer"), str):
         params = params | {"tokenizer": load_tokenizer(params["tokenizer"], token)}
     source = as_source(name_or_source, **params)
     if isinstance(source, TokenSource) and source.text and source.tokenizer.name and not source.tokenizer.is_at_hand:
-        introduce(load_tokenizer(source.tokenizer.name, token), source)
+        register_tokenizer(load_tokenizer(source.tokenizer.name, token), source)
     return source
 
 
-def introduce(tokenizer: Any, source: Source) -> None:
+def register_tokenizer(tokenizer: Any, source: Source) -> None:
     """Makes the words of `tokenizer` known to this process, and refuses any tokenizer but the source's own."""
     ours, given = source.params(), source.replace(tokenizer=tokenizer).params()
     if ours["tokenizer"]:

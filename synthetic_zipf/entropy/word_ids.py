@@ -9,13 +9,13 @@ from synthetic_zipf.sampling.draws import Indices
 _BETWEEN_WORDS = r"[^\p{L}\p{M}\p{N}'-]+"
 
 
-class Words:
+class WordNumbering:
     """Numbers words as they first appear."""
 
     def __init__(self) -> None:
         self._ids: dict[str, int] = {}
 
-    def of(self, texts: pa.Array) -> tuple[Indices, Indices]:
+    def encode(self, texts: pa.Array) -> tuple[Indices, Indices]:
         """The id of each word in `texts`, and which text it is in."""
         chunks = pc.ascii_split_whitespace(texts)
         encoded = chunks.flatten().dictionary_encode()  # The pattern is slow, so it sees each distinct chunk once.
