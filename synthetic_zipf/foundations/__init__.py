@@ -1,1 +1,1 @@
-"""What every layer needs: refusals, users' arrays, whole files and threads."""
+"""Helpers that every package uses: error messages, array conversion, atomic file writes and threads."""

@@ -1,4 +1,4 @@
-"""Writes files so that they appear whole or not at all."""
+"""Atomic file writes: a reader sees the old file or the complete new one."""
 
 import os
 import shutil
@@ -10,14 +10,15 @@ from tempfile import TemporaryDirectory
 
 @contextmanager
 def replacing(path: Path, scratch: Path | None = None) -> Iterator[Path]:
-    """Yields a temporary path to write, which then takes the place of `path` in one step.
+    """Yields a temporary path to write to, and then renames it to `path`.
 
-    It has the same name, from which libraries infer the format, in a hidden folder beside `path`, or in `scratch`.
-    As when a file is overwritten, its mode stays and a symbolic link is followed.
+    The temporary file has the same name as `path`, because libraries infer the format from the name. It is in a hidden
+    folder inside `scratch`, or else next to `path`. As with an ordinary overwrite, the file keeps its permissions and a
+    symbolic link is followed.
     """
     name = path.name
     if path.is_symlink():
-        path, scratch = path.resolve(), None  # It may lead to another disk, which no rename could reach.
+        path, scratch = path.resolve(), None  # The target may be on another disk, and a rename cannot cross disks.
     with TemporaryDirectory(prefix=".partial-", dir=scratch or path.parent) as folder:
         temporary = Path(folder, name)
         yield temporary

@@ -1,4 +1,4 @@
-"""The pieces that refusals are made of."""
+"""Builds the error messages for bad input, with "did you mean" suggestions."""
 
 import difflib
 import reprlib
@@ -8,9 +8,9 @@ from contextlib import contextmanager
 _BRIEF = reprlib.Repr()
 _BRIEF.maxstring = _BRIEF.maxother = 80
 
-# Other libraries' words for a row's length. By spelling alone, some would be taken for another parameter.
-_ROW_LENGTHS = {"block_size", "context_length", "context_size", "n_ctx", "n_positions", "sequence_length"}
-_ROW_LENGTHS |= {"max_len", "max_length", "max_seq_len", "max_seq_length"}
+# Other libraries' names for `seq_len`. Matching by spelling would suggest the wrong parameter for some of them.
+_SEQ_LEN_SYNONYMS = {"block_size", "context_length", "context_size", "n_ctx", "n_positions", "sequence_length"}
+_SEQ_LEN_SYNONYMS |= {"max_len", "max_length", "max_seq_len", "max_seq_length"}
 
 _CHARACTERS_PER_TYPO = 5
 _SHORTEST_ABBREVIATION = 3
@@ -26,7 +26,10 @@ def not_allowed(name: str, value: object, allowed: str) -> ValueError:
 
 
 def unknown(what: str, name: object, choices: Iterable[str], otherwise: str | None = None) -> ValueError:
-    """The error for a name that is not among `choices`. It offers one that is close, or `otherwise`, or them all."""
+    """The error for a name that is not among `choices`.
+
+    It suggests a close match. If there is none, it gives the advice `otherwise`, or else lists the choices.
+    """
     choices = list(choices)
     meant = _likely_meant(str(name), choices)
     remedy = f"did you mean {meant!r}?" if meant else otherwise or f"choose from {', '.join(choices)}."
@@ -34,20 +37,20 @@ def unknown(what: str, name: object, choices: Iterable[str], otherwise: str | No
 
 
 def _likely_meant(name: str, choices: list[str]) -> str | None:
-    by_spelling = {_spelling(choice): choice for choice in choices}
-    typed = _spelling(name)
-    if typed in _ROW_LENGTHS:
+    by_spelling = {_normalised(choice): choice for choice in choices}
+    typed = _normalised(name)
+    if typed in _SEQ_LEN_SYNONYMS:
         return by_spelling.get("seq_len")
     close = [spelling for spelling in by_spelling if _is_close(typed, spelling)]
     return by_spelling[min(close, key=lambda spelling: _typos(typed, spelling))] if close else None
 
 
-def _spelling(name: str) -> str:
+def _normalised(name: str) -> str:
     return name.strip().lower().lstrip("-").replace("-", "_")
 
 
 def _is_close(typed: str, choice: str) -> bool:
-    """Whether `typed` is `choice` cut short, with its last word spelt out, or with a typo or two."""
+    """Whether `typed` abbreviates `choice`, spells out its last word, or differs from it by a few typos."""
     is_start = len(typed) >= _SHORTEST_ABBREVIATION and choice.startswith(typed)
     is_most_of_end = choice.endswith(f"_{typed}") and 2 * len(typed) > len(choice)
     is_spelt_out = len(choice) >= _SHORTEST_ABBREVIATION and typed.startswith(choice) and typed[len(choice) :].isalpha()
@@ -55,7 +58,8 @@ def _is_close(typed: str, choice: str) -> bool:
         return True
     shorter, longer = sorted((typed, choice), key=len)
     allowed = max(1, len(longer) // _CHARACTERS_PER_TYPO)
-    if len(shorter) <= allowed or len(longer) - len(shorter) > allowed:  # Nothing would be left, or it cannot match.
+    # A very short name would match anything, and one of a very different length cannot match.
+    if len(shorter) <= allowed or len(longer) - len(shorter) > allowed:
         return False
     return _typos(typed, choice) <= allowed
 
@@ -67,7 +71,7 @@ def _typos(typed: str, choice: str) -> int:
 
 @contextmanager
 def needs_extra(extra: str) -> Iterator[None]:
-    """Around the import of an optional package, makes its absence say what to install."""
+    """Wraps the import of an optional package. If the package is missing, the error says what to install."""
     try:
         yield
     except ModuleNotFoundError as error:

@@ -1,4 +1,4 @@
-"""Runs independent blocks of work on threads, where that would not crowd other workers."""
+"""Runs independent blocks of work on threads, except inside a worker process or thread."""
 
 import multiprocessing
 import os
@@ -15,7 +15,7 @@ _MAX_THREADS = 8
 
 
 def thread_count() -> int:
-    """How many threads one request may use: 1 inside anybody's worker, and never more than `OMP_NUM_THREADS`."""
+    """How many threads one call may use: 1 inside a worker process or thread, and at most `OMP_NUM_THREADS`."""
     if multiprocessing.parent_process() is not None or threading.current_thread() is not threading.main_thread():
         return 1
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -24,7 +24,7 @@ def thread_count() -> int:
 
 
 def run_each(work: Callable[[int], None], items: Sequence[int], threads: int) -> None:
-    """Calls `work` on every item, on this thread and others. An error or Ctrl-C drops the items not yet begun.
+    """Calls `work` on every item, on this thread and others. After an error or Ctrl-C, no further item is started.
 
     No thread outlives the call, so a later fork is safe.
     """
@@ -32,7 +32,8 @@ def run_each(work: Callable[[int], None], items: Sequence[int], threads: int) ->
         for item in items:
             work(item)
         return
-    # Each thread has a stretch of its own, since neighbours share memory pages, and then helps with the others' ends.
+    # Each thread gets a contiguous range of items, because neighbouring items write to the same memory pages. A thread
+    # that finishes early takes items from the ends of the other ranges.
     shares = [deque(items[i * len(items) // threads : (i + 1) * len(items) // threads]) for i in range(threads)]
 
     def drain(own: deque[int]) -> None:
@@ -52,7 +53,7 @@ def run_each(work: Callable[[int], None], items: Sequence[int], threads: int) ->
 
 
 def map_ahead(work: Callable[[T], R], items: Iterable[T], threads: int) -> Generator[R, None, None]:
-    """`map`, with that many threads working on the next items while the caller uses a result. There may be none."""
+    """Like `map`, but `threads` threads compute the next results while the caller uses one. With 0, it is `map`."""
     if not threads:
         yield from map(work, items)
         return

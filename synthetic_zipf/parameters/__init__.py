@@ -1,1 +1,1 @@
-"""How a parameter is declared, checked, and spelt as a flag."""
+"""How a parameter is declared, validated, and written as a command-line flag."""

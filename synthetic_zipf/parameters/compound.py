@@ -1,4 +1,4 @@
-"""Parameters that are more than a number or a switch."""
+"""The base class for parameters that are not a plain number or boolean, such as lists."""
 
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
@@ -7,27 +7,28 @@ from pydantic_core import CoreSchema, core_schema
 
 
 class Compound(ABC):
-    """Goes in a field's `Annotated[...]`, and takes over its validation, its JSON form and its flag."""
+    """Put one in a field's `Annotated[...]` to define that field's validation, JSON form and command-line flag."""
 
     allowed: ClassVar[str]
-    """The values that pass, as the end of a sentence that starts with "use"."""
+    """Describes the valid values. Error messages put it after the word "use"."""
     json_schema: ClassVar[dict[str, Any]]
     flag_words: ClassVar[str] = "many"
+    """How many values follow the flag on a command line: "one" or "many"."""
 
     @abstractmethod
     def check(self, value: Any, name: str) -> Any:
-        """The one canonical, hashable form of `value`, or a `ValueError`."""
+        """Returns the canonical, hashable form of `value`, or raises `ValueError`."""
 
     @abstractmethod
     def to_json(self, value: Any) -> Any: ...
 
     @abstractmethod
     def from_flag(self, given: Any) -> Any:
-        """What the command line gave, in a form for `check`."""
+        """Converts the flag's command-line arguments to a value for `check`."""
 
     @abstractmethod
     def to_flag(self, value: Any) -> list[str]:
-        """The words after the flag that give `value`."""
+        """The command-line arguments that give `value`, without the flag itself."""
 
     def __get_pydantic_core_schema__(self, _source: Any, _handler: Any) -> CoreSchema:
         return core_schema.with_info_plain_validator_function(

@@ -10,24 +10,28 @@ from synthetic_zipf.parameters.numbers import plain
 
 Points = tuple[tuple[float, float], ...]
 
-_MOST_POINTS = 32
+_MAX_POINTS = 32
 
 
 class Curve(Compound):
     """(rank, weight) points. As a flag: `1:0.05,100:1e-3,30000:1e-7`."""
 
-    allowed = f"2 to {_MOST_POINTS} (rank, weight) points, with ranks rising from 1 and positive weights that do not"
+    allowed = (
+        f"2 to {_MAX_POINTS} (rank, weight) points: increasing ranks of 1 or more, "
+        "with positive weights that never increase"
+    )
     json_schema: ClassVar = {"type": ["array", "null"], "items": {"type": "array", "items": {"type": "number"}}}
 
     def check(self, value: Any, name: str) -> Points | None:
         if value is None:
             return None
         try:
-            points = tuple((_number(rank), _number(weight)) for rank, weight in value)
+            points = tuple((_positive_number(rank), _positive_number(weight)) for rank, weight in value)
         except (TypeError, ValueError, OverflowError):
             raise not_allowed(name, value, self.allowed) from None
+        # Ranks are compared as logarithms, because the interpolation divides by the difference of those.
         in_order = all(math.log(a[0]) < math.log(b[0]) and a[1] >= b[1] for a, b in pairwise(points))
-        if not (2 <= len(points) <= _MOST_POINTS and in_order and points[0][0] >= 1):
+        if not (2 <= len(points) <= _MAX_POINTS and in_order and points[0][0] >= 1):
             raise not_allowed(name, value, self.allowed)
         return points
 
@@ -39,13 +43,13 @@ class Curve(Compound):
         try:
             return [[float(number) for number in point.split(":")] for point in text.replace(",", " ").split()]
         except ValueError:
-            return text
+            return text  # `check` refuses it, with the usual message.
 
     def to_flag(self, value: Points) -> list[str]:
         return [",".join(f"{plain(rank)}:{weight}" for rank, weight in value)]
 
 
-def _number(value: Any) -> float:
+def _positive_number(value: Any) -> float:
     value = plain(value)
     if isinstance(value, bool) or not 0 < value < math.inf:
         raise ValueError

@@ -1,4 +1,4 @@
-"""Parameters, declared once as pydantic fields. Refusals, flags, the card and the docs are read off the fields."""
+"""Parameters are declared once, as pydantic fields. Error messages, flags, the card and the docs derive from those."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -35,13 +35,13 @@ class Parameter:
 
     @property
     def flag_words(self) -> str:
-        """How many words follow the flag on a command line: "none", "one" or "many"."""
+        """How many values follow the flag on a command line: "none", "one" or "many"."""
         if self.compound:
             return self.compound.flag_words
         return "none" if isinstance(self.default, bool) else "one"
 
     def from_flag(self, given: Any) -> Any:
-        """What the command line gave, as a keyword's value."""
+        """Converts the flag's command-line arguments to the parameter's Python value."""
         if self.compound:
             return self.compound.from_flag(given)
         for read in (int, float) if isinstance(given, str) else ():
@@ -50,14 +50,17 @@ class Parameter:
         return given
 
     def to_flag(self, value: Any) -> list[str]:
-        """The words after the flag that give `value`."""
+        """The command-line arguments that give `value`, without the flag itself."""
         if self.compound:
             return self.compound.to_flag(value)
         return [] if isinstance(value, bool) else [str(value)]
 
 
 class Parameters(BaseModel):
-    """Frozen, checked values. A wrong one raises one short `ValueError`. Each default is in its canonical form."""
+    """Frozen, validated values. An invalid one raises one short `ValueError`.
+
+    Defaults are not validated, so declare each in its canonical form.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
 
@@ -67,10 +70,11 @@ class Parameters(BaseModel):
             try:
                 super().__init__(**{name: plain(value) for name, value in params.items()})
             except ValidationError as error:
-                raise self._refusal(error.errors()[0], params) from None
+                raise self._short_error(error.errors()[0], params) from None
 
     @classmethod
-    def _refusal(cls, error: Mapping[str, Any], params: Mapping[str, Any]) -> ValueError:
+    def _short_error(cls, error: Mapping[str, Any], params: Mapping[str, Any]) -> ValueError:
+        """Turns one pydantic error into a one-line `ValueError`. An error from our own validators is kept as it is."""
         if isinstance(ours := error.get("ctx", {}).get("error"), ValueError):
             return ours
         name = error["loc"][0]

@@ -35,7 +35,7 @@ class IdSet(Compound):
             first, dash, last = word.partition("-")
             last = last if dash else first
             if not (first.isdecimal() and last.isdecimal() and int(first) <= int(last) <= MAX_TOKEN_ID):
-                return word
+                return word  # `check` refuses it, with the usual message.
             ids += range(int(first), int(last) + 1)
         return ids
 

@@ -1,4 +1,4 @@
-"""Numbers as users give them. pydantic holds them to their bounds; this module words the refusal."""
+"""Checks the numbers that users give. pydantic enforces the bounds, and this module writes the error message."""
 
 import math
 from collections.abc import Mapping
@@ -10,28 +10,31 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from synthetic_zipf.foundations.refusals import not_allowed
 
+_MAX_UINT64 = 2**64 - 1
+_POWER_NOTATION_FROM = 10**9
+
 
 def plain(value: Any) -> Any:
-    """A NumPy scalar as a Python one, and a whole float as an int: 1e6 is a count, where 2.5 and True are not."""
+    """Converts a NumPy scalar to a Python one, and a whole float to an int, so that 1e6 is accepted as a count."""
     if isinstance(value, np.generic):
-        # A float goes by way of its shortest decimal, so that np.float32(0.3) is 0.3.
+        # Convert a float through its string, so that np.float32(0.3) becomes 0.3 and not 0.30000001192.
         value = float(str(value)) if isinstance(value, np.floating) else value.item()
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def allowed_by(schema: Mapping[str, Any]) -> str:
-    """The values that a number's or a switch's JSON schema admits, as the end of a sentence that starts with "use"."""
+    """Describes the values that a number's or a boolean's JSON schema allows. Messages put it after "use"."""
     schema = schema.get("anyOf", [schema])[0]
     if schema["type"] == "boolean":
         return "True or False"
     noun = "a whole number" if schema["type"] == "integer" else "a number"
     if "exclusiveMinimum" in schema:
-        return f"{noun} above {_spelt(schema['exclusiveMinimum'])}"
-    return f"{noun} from {_spelt(schema['minimum'])} to {_spelt(schema['maximum'])}"
+        return f"{noun} above {_format_bound(schema['exclusiveMinimum'])}"
+    return f"{noun} from {_format_bound(schema['minimum'])} to {_format_bound(schema['maximum'])}"
 
 
 def check_whole(name: str, value: Any, low: int, high: int) -> int:
-    """An option of a function, checked and refused like a parameter."""
+    """Validates a function's integer argument, with the same rules and message as for a parameter."""
     return int(_checked(name, value, _adapter(int, low, high)))
 
 
@@ -52,7 +55,7 @@ def _adapter(kind: type, low: float, high: float) -> TypeAdapter[Any]:
     return TypeAdapter(bounded)
 
 
-def _spelt(bound: float) -> str:
-    if bound == 2**64 - 1:
+def _format_bound(bound: float) -> str:
+    if bound == _MAX_UINT64:
         return "2^64 - 1"
-    return f"{plain(bound):,}" if bound < 10**9 else f"10^{math.log10(bound):g}"
+    return f"{plain(bound):,}" if bound < _POWER_NOTATION_FROM else f"10^{math.log10(bound):g}"

@@ -1,4 +1,4 @@
-"""`kernel`: functions that Numba compiles on first use, and keeps on disk."""
+"""The `kernel` decorator: functions that Numba compiles on first use, and caches on disk."""
 
 import hashlib
 from collections.abc import Callable
@@ -15,8 +15,8 @@ R = TypeVar("R")
 class kernel(Generic[P, R]):
     """Decorates a function that runs compiled, without the GIL. Declaring one does not import Numba.
 
-    A kernel checks no index, and cannot be interrupted: hand it checked input, a block at a time. It may call other
-    kernels, and read numbers, tuples and arrays from its module.
+    A kernel has no bounds checks and cannot be interrupted, so pass it validated input, one block at a time. It may
+    call other kernels, and read numbers, tuples and arrays from its module.
     """
 
     def __init__(self, function: Callable[P, R]) -> None:
@@ -33,30 +33,30 @@ class kernel(Generic[P, R]):
 
     @cached_property
     def _numba_type_(self) -> Any:
-        """How Numba sees this object inside another kernel."""
+        """Numba reads this attribute when another kernel calls this one."""
         from synthetic_zipf.sampling.jit import inner_dispatcher
 
-        self._inner = inner_dispatcher(self._function)  # The type holds it only weakly.
+        self._inner = inner_dispatcher(self._function)  # Keep it alive: Numba's type has only a weak reference.
         return self._inner._numba_type_
 
     @cached_property
     def _digest(self) -> str:
-        """A digest of the code that this process has loaded, with the kernels and constants that it uses.
+        """A digest of the loaded bytecode, and of the kernels and constants that it uses.
 
-        The source files cannot say that: an upgrade may have replaced them since they were imported.
+        Hashing the source files would be wrong, because an upgrade may have replaced them since they were imported.
         """
-        return hashlib.sha256(_described(self._function.__code__, self._function.__globals__).encode()).hexdigest()
+        return hashlib.sha256(_stable_repr(self._function.__code__, self._function.__globals__).encode()).hexdigest()
 
 
-def _described(value: Any, module_globals: dict[str, Any]) -> str:
+def _stable_repr(value: Any, module_globals: dict[str, Any]) -> str:
     """Text that changes when `value` does, and is the same in every process."""
     if isinstance(value, kernel):
         return value._digest
     if isinstance(value, CodeType):
         used = tuple(module_globals.get(name) for name in value.co_names)
-        return _described((value.co_code, value.co_consts, value.co_names, used), module_globals)
+        return _stable_repr((value.co_code, value.co_consts, value.co_names, used), module_globals)
     if isinstance(value, tuple):
-        return repr([_described(item, module_globals) for item in value])
+        return repr([_stable_repr(item, module_globals) for item in value])
     if isinstance(value, np.ndarray):
         return repr((value.dtype, value.shape, hashlib.sha256(value.tobytes()).hexdigest()))
     return value.__name__ if isinstance(value, ModuleType) else repr(value)

@@ -1,8 +1,8 @@
-"""Seeded random access and categorical draws, shared by every source.
+"""Random streams that can be read at any row, and the draws that turn their bits into values.
 
-Stream policy: all randomness is raw PCG64 output, the one thing that NumPy promises to keep stable. Each
-(seed, split, purpose) has a stream of its own, and row i owns outputs [i * width, (i + 1) * width) of it. A change to
-how those bits become values changes users' rows, and needs a new data version.
+Stream policy: all randomness is raw PCG64 output, the only thing that NumPy promises to keep stable. An "output" is one
+random 64-bit integer. Each (seed, split, purpose) has its own stream, and row i uses its outputs [i * width, (i + 1) *
+width). A change to how outputs become values changes users' rows, and needs a new data version.
 """
 
 from functools import cached_property
@@ -20,12 +20,13 @@ Indices = NDArray[np.int64]
 Ranks = NDArray[np.int32]
 Floats = NDArray[np.float64]
 Stream = bytes
-"""Names an endless sequence of random bits, which can be read at any place."""
+"""The seed and spawn key of an endless sequence of outputs, which can be read at any offset."""
 Guide = tuple[Bits, Ranks, np.uint64]
+"""A guide table, which speeds up the search of a cumulative distribution. See `Categorical._guide`."""
 
 MAX_SEED = 2**64 - 1
 CHUNK = 1024
-"""Kernels take this many outputs at a time, so that they stay in the processor's nearest cache."""
+"""Kernels take this many outputs at a time, so that they stay in the processor's L1 cache."""
 
 _UNIFORM_BITS = 53
 _SPARE_BITS = np.uint64(64 - _UNIFORM_BITS)
@@ -46,7 +47,7 @@ class Streams:
 
 
 def read_bits(stream: Stream, rows: Indices, width: int = 1) -> Bits:
-    """The `width` outputs that each of `rows` owns."""
+    """The `width` outputs of each of `rows`, with shape (rows, width)."""
     bits = np.empty((len(rows), width), np.uint64)
     _read_bits(stream, rows, width, bits.reshape(-1))
     return bits
@@ -65,7 +66,10 @@ def uniform(bits: Any) -> Any:
 
 @kernel
 def stretched(share: float, edge: Any) -> Any:
-    """The output that lies that share of the way from 0 to one of a `Categorical`'s edges, and before it."""
+    """Scales `share`, from 0 to 1, to an output below one of a `Categorical`'s edges.
+
+    A uniform `share` then draws from only the outcomes below that edge, in their usual proportions.
+    """
     return min(np.uint64(np.int64(share * np.int64(edge))), edge - _ONE) << _SPARE_BITS
 
 
@@ -75,7 +79,7 @@ def chance(bits: Bits, probability: float) -> NDArray[np.bool_]:
 
 
 def outputs_below(probabilities: Floats) -> Bits:
-    """How many of the 2^64 outputs make up each probability, which must be below 1."""
+    """For each probability, the threshold that an output falls below with that probability. Each must be below 1."""
     return np.ceil(probabilities * 2.0**_UNIFORM_BITS).astype(np.uint64) << _SPARE_BITS
 
 
@@ -85,13 +89,14 @@ def integers(bits: Bits, count: int | Indices) -> Indices:
 
 
 class Categorical:
-    """A law over 0, 1, ..., n - 1 that turns one output into one draw, exactly as `Generator.choice` does."""
+    """A distribution over 0, 1, ..., n - 1. It turns one output into one draw, exactly as `Generator.choice` does."""
 
     def __init__(self, weights: Floats) -> None:
         self.probabilities: Floats = weights / weights.sum()
         self.probabilities.flags.writeable = False
         cumulative = self.probabilities.cumsum()
-        # A draw is the number of edges at or below an output's top 53 bits.
+        # The edges are the cumulative probabilities, scaled to 2^53. A draw is the number of edges at or below an
+        # output's top 53 bits.
         self.edges = np.ceil(cumulative / cumulative[-1] * 2.0**_UNIFORM_BITS).astype(np.uint64)
 
     @cached_property
@@ -118,8 +123,13 @@ class Categorical:
 
     @cached_property
     def _guide(self) -> Guide:
-        """The edges; the lowest outcome in each of 2^k equal cells, and the last outcome; and 64 - k."""
+        """The guide table, which splits the range of outputs into 2^k equal cells.
+
+        Returns the edges; the lowest outcome in each cell, followed by the last outcome; and 64 - k, the shift that
+        turns an output into its cell.
+        """
         size = len(self.edges).bit_length()
+        # About 256 cells per outcome, up to 2^16 cells. A large distribution gets one cell per 2 to 4 outcomes.
         k = max(min(size + 8, 16), size - 2)
         cells_below = -(-self.edges.view(np.int64) >> _UNIFORM_BITS - k)
         cells_below[-1] += 1
@@ -139,13 +149,18 @@ def _draw(guide: Guide, stream: Stream, rows: Indices, width: int, outcomes: Ran
 
 @kernel
 def _look_up(guide: Guide, bits: Bits, undecided: NDArray[np.uint32], outcomes: Ranks) -> None:
-    """Most cells hold one outcome. In the others, the outcomes are about equally wide, so a guess is seldom wrong."""
+    """Writes the outcome of each output. `undecided` is scratch space.
+
+    Most cells of the guide table hold one outcome, and the first pass settles those. Within any other cell the outcomes
+    are about equally likely, so the second pass guesses by interpolation. If the guess is wrong, it bisects.
+    """
     edges, lowest, shift = guide
     count = np.uint64(0)
     for i in range(len(bits)):
         cell = bits[i] >> shift
         outcomes[i] = here = lowest[cell]
-        undecided[count] = i  # Kept only if `count` moves on: a branch here would often be mispredicted.
+        # Always write, and keep the entry only by increasing `count`. A branch here would often be mispredicted.
+        undecided[count] = i
         count += np.uint64(lowest[cell + _ONE] != here)
 
     for i in undecided[:count]:

@@ -1,4 +1,4 @@
-"""Entropy, written once."""
+"""Shannon entropy, in nats and in bits."""
 
 import math
 from typing import Any
@@ -16,7 +16,7 @@ def entropy_terms(x: NDArray[Any]) -> NDArray[np.float64]:
 
 
 def entropy_nats(weights: NDArray[Any]) -> float:
-    """The Shannon entropy of probabilities, or of counts taken as shares."""
+    """The Shannon entropy of probabilities or counts. The weights are normalised first."""
     return abs(float(entropy_terms(weights[weights > 0] / weights.sum()).sum()))
 
 

@@ -1,4 +1,4 @@
-"""How Numba compiles a kernel, and keeps it on disk. All that we use of Numba's internals is here."""
+"""Compiles kernels with Numba, and caches them on disk. Every use of Numba's internals is in this file."""
 
 import hashlib
 import pickle
@@ -17,7 +17,8 @@ _OPTIONS = {"nopython": True, "nogil": True, "error_model": "numpy", "no_cfunc_w
 
 def cached_dispatcher(function: Callable[..., Any], code_digest: str) -> Any:
     """Compiles `function` when it is called from Python, or loads what an earlier process compiled from that code."""
-    # Numba names a cache file after the function, and by itself notices no change in what the function calls.
+    # Numba does not notice a change in the functions that this one calls. It names the cache file after the function,
+    # so put the digest in that name.
     version = repr((code_digest, _OPTIONS, numba.__version__, numba.config.BOUNDSCHECK))
     function.__qualname__ = f"{function.__name__}_{hashlib.sha256(version.encode()).hexdigest()[:12]}"
     dispatcher = _Dispatcher(function, targetoptions=dict(_OPTIONS))
@@ -27,7 +28,7 @@ def cached_dispatcher(function: Callable[..., Any], code_digest: str) -> Any:
 
 
 def inner_dispatcher(function: Callable[..., Any]) -> Any:
-    """Compiles `function` for other kernels to call. That is quicker with no way in from Python."""
+    """Compiles `function` for other kernels to call. Leaving out the Python wrapper makes compiling faster."""
     return _Dispatcher(function, targetoptions={**_OPTIONS, "no_cpython_wrapper": True})
 
 
@@ -44,7 +45,7 @@ class _Dispatcher(CPUDispatcher):  # type: ignore[misc]
 
 
 class _WithChecksum(CompileResultCacheImpl):  # type: ignore[misc]
-    """Damage inside the machine code leaves a valid pickle, and would crash the process that loads it."""
+    """Stores a checksum with each kernel. Damaged machine code can still unpickle, and would crash the process."""
 
     def reduce(self, compiled: Any) -> tuple[bytes, bytes]:
         content = dumps(super().reduce(compiled))
@@ -58,7 +59,7 @@ class _WithChecksum(CompileResultCacheImpl):  # type: ignore[misc]
 
 
 class _OptionalCache(FunctionCache):  # type: ignore[misc]
-    """A cache whose failures cost only the time to compile again."""
+    """A cache that never raises. After any failure, the kernel is compiled again."""
 
     _impl_class = _WithChecksum
 
@@ -69,7 +70,8 @@ class _OptionalCache(FunctionCache):  # type: ignore[misc]
             with suppress(OSError):
                 self.flush()  # Saving reads the index first, so a damaged one would never be replaced.
             return None
-        # The index is saved before the code. If only that succeeded, it may name a file for other argument types.
+        # Numba saves the index before the code. If saving the code failed, the index may point to an old file that was
+        # compiled for other argument types.
         return compiled if compiled and compiled.signature.args == tuple(argument_types) else None
 
     def save_overload(self, argument_types: Any, compiled: Any) -> None:

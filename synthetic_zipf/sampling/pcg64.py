@@ -1,7 +1,7 @@
-"""NumPy's `PCG64(SeedSequence(...))`, readable at any place from inside a kernel.
+"""NumPy's `PCG64(SeedSequence(...))` as kernels, so that compiled code can read it at any offset.
 
-The state follows s' = A s + c modulo 2^128. With the stride d = s' - s, the state n steps on is s + G(n) d, where
-G(n) = 1 + A + ... + A^(n - 1), and the stride there is A^n d. So no output waits for the one before it.
+The state follows s' = A s + c modulo 2^128. Call d = s' - s the stride. After n steps the state is s + G(n) d,
+where G(n) = 1 + A + ... + A^(n - 1), and the stride is A^n d. So each output can be computed independently.
 """
 
 from typing import Any
@@ -24,7 +24,7 @@ _A_LESS_ONE = tuple(np.array(divmod(_A - 1, 2**64), np.uint64))
 
 
 def _jumps() -> NDArray[np.uint64]:
-    """At [place, :, digit]: the halves of G(n) and of A^n, for n = digit * 256^place."""
+    """The jump table. At [place, :, digit]: the high and low halves of G(n) and of A^n, for n = digit * 256^place."""
     jumps = []
     unit_sum, unit_power = 1, _A
     for _ in range(8):
@@ -39,7 +39,8 @@ def _jumps() -> NDArray[np.uint64]:
 _JUMPS = _jumps()
 
 
-# SeedSequence changes its multiplier with each hash: eight for the output, then as many as the entropy needs.
+# SeedSequence uses a new multiplier for each hash. The first nine here are for generating the state, and the rest are
+# for mixing in the entropy. All the constants below are NumPy's.
 _MULTIPLIERS = np.array(
     [0x8B51F9DD * 0x58F38DED**n % 2**32 for n in range(9)] + [0x43B0D7E5 * 0x931E8875**n % 2**32 for n in range(256)]
 )
@@ -77,7 +78,10 @@ def _hashed(value: Any, number: int) -> Any:
 
 @kernel
 def fill_bits(origin: Generator, rows: NDArray[np.int64], width: int, start: int, bits: NDArray[np.uint64]) -> None:
-    """Row r owns outputs [r width, (r + 1) width). Fills `bits` with those of `rows`, laid end to end, from `start`."""
+    """Fills `bits` with the outputs of `rows`, where row r has the outputs [r * width, (r + 1) * width).
+
+    The rows' outputs count as one flat sequence, and `start` is the offset in it of `bits[0]`.
+    """
     row, column = divmod(start, width)
     generator, steps_taken, filled = origin, 0, 0
     sums = _JUMPS[0]
@@ -111,7 +115,7 @@ def _advanced(generator: Generator, steps: int) -> Generator:
 
 @kernel
 def _multiply_add(a: Wide, b: Wide, c: Wide) -> Wide:
-    """a b + c. The product of the low halves goes by 32-bit parts, which processors multiply many at a time."""
+    """a * b + c modulo 2^128. The low halves are multiplied in 32-bit parts, which the compiler can vectorise."""
     a1, a0, b1, b0 = a[1] >> _HALF, a[1] & _LOW_HALF, b[1] >> _HALF, b[1] & _LOW_HALF
     bottom = a0 * b0 + (c[1] & _LOW_HALF)
     across = a1 * b0 + (bottom >> _HALF) + (c[1] >> _HALF)

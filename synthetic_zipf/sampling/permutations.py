@@ -1,4 +1,4 @@
-"""Values that come in random permutations, so that every prefix of a dataset is balanced."""
+"""Draws class labels as a series of random permutations, so that every prefix of a dataset is balanced."""
 
 import numpy as np
 
@@ -10,7 +10,10 @@ _HALF = np.uint64(32)
 
 
 def balanced(stream: Stream, rows: Indices, count: int) -> Indices:
-    """Values from 0 to `count` - 1, where each aligned block of `count` rows is the stable argsort of its outputs."""
+    """A value from 0 to `count` - 1 for each row. Each aligned block of `count` rows holds every value once.
+
+    A block's values are the stable argsort of its random outputs.
+    """
     order = rows.argsort()
     blocks, places = np.divmod(rows[order], count)
     values = np.empty(len(rows), np.int64)
@@ -20,7 +23,11 @@ def balanced(stream: Stream, rows: Indices, count: int) -> Indices:
 
 @kernel
 def _select(stream: Stream, blocks: Indices, places: Indices, count: int, order: Indices, values: Indices) -> None:
-    """Deals a block's outputs into buckets of about four by size, and ranks them only in the buckets that are read."""
+    """Finds entry `places[i]` of the argsort of block `blocks[i]`, without sorting the whole block.
+
+    A counting sort puts the block's outputs into buckets of about four. Only the bucket that holds the wanted entry is
+    then ranked.
+    """
     origin, buckets = seeded(stream), np.uint64(count // 4 + 1)
     bits, dealt, firsts = np.empty(count, np.uint64), np.empty(count, np.uint32), np.empty(count // 4 + 2, np.uint32)
     for i in range(len(blocks)):

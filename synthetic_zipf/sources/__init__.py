@@ -1,4 +1,4 @@
-"""The configs. A new one is a file in `configs` and a line in `_CLASSES`."""
+"""The registry of configs. To add one, write its class under `configs` and list it in `_CLASSES`."""
 
 from pkgutil import resolve_name
 from typing import Any
@@ -27,10 +27,10 @@ def source_class(name: str) -> type[Source]:
 
 
 def as_source(name_or_source: str | Source, /, **params: Any) -> Source:
-    """The source that a config's name and parameters describe, or the source given."""
+    """Builds a source from a config's name and parameters. A source object is returned unchanged."""
     if not isinstance(name_or_source, Source):
         return source_class(name_or_source)(**params)
     if params:
         name = next(iter(params))
-        raise ValueError(f"{name} cannot be given beside a source object: pass source.replace({name}=...) instead.")
+        raise ValueError(f"{name} cannot be combined with a source object: pass source.replace({name}=...) instead.")
     return name_or_source

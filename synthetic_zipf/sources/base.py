@@ -1,4 +1,4 @@
-"""What every source is: frozen parameters that are also a distribution over rows."""
+"""`Source`, the base class of every config: frozen parameters that define a distribution over rows."""
 
 from abc import abstractmethod
 from collections.abc import Mapping
@@ -35,7 +35,7 @@ class Source(Parameters):
 
     config_name: ClassVar[str]
     data_version: ClassVar[int] = 1
-    """Names the mapping from parameters to rows. A config raises its own whenever any of its rows changes."""
+    """The version of the mapping from parameters to rows. Increase it in a config whenever any of its rows changes."""
     summary: ClassVar[str]
     task: ClassVar[str]
     """The Hub's task category."""
@@ -50,28 +50,28 @@ class Source(Parameters):
     )
 
     @model_validator(mode="after")
-    def _check_is_ours(self) -> Self:
+    def _refuse_user_subclass(self) -> Self:
         if not type(self).__module__.startswith(f"{__package__}."):
             raise ValueError(
-                f"{type(self).__name__} is a subclass of a source, and caches and exports could not tell its rows from "
-                "its parent's: build a config from a function of your own, and change rows with Dataset.map."
+                f"{type(self).__name__} is a subclass of a source, so caches and exports would confuse its rows with "
+                "its parent's: use a function to preset parameters, and Dataset.map to change rows."
             )
         return self
 
     @model_validator(mode="after")
     def _check_split_sizes(self) -> Self:
-        most = MAX_SPLIT_TOKENS // self.row_tokens
+        max_rows = MAX_SPLIT_TOKENS // self.row_tokens
         for name in ("num_samples", "num_eval_samples"):
-            if (rows := getattr(self, name)) > most:
+            if (rows := getattr(self, name)) > max_rows:
                 raise ValueError(
-                    f"{name}={rows} is too many: a split holds at most 10^13 tokens, so use at most {most:,} rows."
+                    f"{name}={rows} is too many: a split holds at most 10^13 tokens, so use at most {max_rows:,} rows."
                 )
         return self
 
     @property
     @abstractmethod
     def row_tokens(self) -> int:
-        """The tokens in one row, padding included. Sizes blocks and shards."""
+        """The number of tokens in one row, padding included. Block and shard sizes are computed from it."""
 
     @property
     def has_padding(self) -> bool:
@@ -84,11 +84,11 @@ class Source(Parameters):
 
     @abstractmethod
     def metrics(self) -> dict[str, float]:
-        """The distribution's figures, with units in their names. Each is exact, unless a standard error is given."""
+        """The distribution's metrics, with units in their names. Each is exact, unless a standard error is given."""
 
     @abstractmethod
     def _sampler(self) -> Sampler:
-        """What draws this source's rows. It takes the seed from the streams that it is handed."""
+        """The function that draws this source's rows. The seed reaches it through its `Streams` argument."""
 
     def fingerprint(self) -> str:
         """A digest of everything that the rows depend on."""
@@ -96,12 +96,12 @@ class Source(Parameters):
 
     @property
     def split_sizes(self) -> dict[str, int]:
-        """The rows in each split that has any."""
+        """The number of rows in each split. Empty splits are left out."""
         sizes = zip(SPLITS, (self.num_samples, self.num_eval_samples, self.num_eval_samples), strict=True)
         return {split: size for split, size in sizes if size}
 
     def split_size(self, split: str) -> int:
-        """The rows in `split`, which must exist."""
+        """The number of rows in `split`. Raises `ValueError` if there is no such split."""
         if split not in SPLITS:
             raise unknown("split", split, SPLITS)
         if split not in self.split_sizes:
@@ -109,7 +109,7 @@ class Source(Parameters):
         return self.split_sizes[split]
 
     def rows(self, split: str, indices: RowNumbers) -> Rows:
-        """The rows at `indices`, in that order, as one fresh array per column."""
+        """The rows at `indices`, in that order, as one new array per column."""
         return self.arrays(split, indices)
 
     def arrays(self, split: str, indices: RowNumbers, dtypes: Mapping[str, str] | None = None) -> Rows:
@@ -118,7 +118,7 @@ class Source(Parameters):
         return self.reader(dtypes).read(Streams(self.seed, split), rows)
 
     def reader(self, dtypes: Mapping[str, str] | None = None) -> Reader:
-        """A reader of the columns in `dtypes`, as those types; by default of every column, as declared."""
+        """A reader of the columns in `dtypes`, as those types. By default it reads every column as declared."""
         columns = self.columns()
         dtypes = {name: column.dtype for name, column in columns.items()} if dtypes is None else dtypes
         shapes = {name: ((self.row_tokens,) if columns[name].per_token else (), t) for name, t in dtypes.items()}

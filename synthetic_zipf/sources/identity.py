@@ -1,4 +1,4 @@
-"""What makes two sources the same, for caches, export folders and the Hub."""
+"""A source's fingerprint, which identifies its rows in caches, in export folders and on the Hub."""
 
 import hashlib
 import json
@@ -9,9 +9,9 @@ _SIZES = {"seed", "num_samples", "num_eval_samples"}
 _TOKENS = _SIZES | {"seq_len", "vocab_size", "zipf_param", "zipf_offset", "entropy_column"}
 _TOKENS |= {"min_token_id", "excluded_token_ids", "pad_token_id"}
 
-# The parameters of release 0.1.0, which count even at their defaults. Never add to these: any other parameter counts
-# only once it leaves its default, so that adding one moves no fingerprint.
-_ALWAYS_COUNTED = {
+# The parameters of release 0.1.0, which are hashed even at their defaults. Never add to these. Every other parameter is
+# hashed only when it differs from its default, so adding a parameter changes no existing fingerprint.
+_ALWAYS_HASHED = {
     "zipf": _TOKENS | {"min_seq_len", "packed"},
     "markov": _TOKENS | {"min_seq_len", "packed", "coupling", "transition_temp"},
     "classification": _TOKENS | {"num_classes", "label_noise"},
@@ -20,5 +20,6 @@ _ALWAYS_COUNTED = {
 
 
 def fingerprint(config: str, data_version: int, params: Mapping[str, Any], changed: Container[str]) -> str:
-    counted = {k: v for k, v in params.items() if k in changed or k in _ALWAYS_COUNTED.get(config, ())}
-    return hashlib.sha256(json.dumps([config, data_version, counted], sort_keys=True).encode()).hexdigest()[:16]
+    """`changed` holds the names of the parameters that differ from their defaults."""
+    hashed = {k: v for k, v in params.items() if k in changed or k in _ALWAYS_HASHED.get(config, ())}
+    return hashlib.sha256(json.dumps([config, data_version, hashed], sort_keys=True).encode()).hexdigest()[:16]

@@ -1,4 +1,4 @@
-"""Language-model sources: documents of tokens, padded or packed into rows, with a known next-token law."""
+"""The base class of the language-model configs: documents of tokens, padded or packed into rows."""
 
 import math
 from abc import abstractmethod
@@ -26,7 +26,7 @@ from synthetic_zipf.sources.tokens import ATTENTION_MASK, TokenId, TokenSource
 
 
 class LanguageSource(TokenSource):
-    """What `Zipf`, `Markov` and `Recall` share: documents from a law that both draws and scores them."""
+    """The base class of `Zipf`, `Markov` and `Recall`. It draws documents, and gives their exact log-probabilities."""
 
     task = "text-generation"
 
@@ -53,16 +53,17 @@ class LanguageSource(TokenSource):
 
     @property
     def is_first_order(self) -> bool:
-        """Whether the previous token says all that the tokens before it do about the next."""
+        """Whether the law's next token depends on the previous token at most, and not on earlier ones."""
         return self._law.order <= 1
 
     @property
     def floor_depends_on_lengths(self) -> bool:
+        """Whether the loss floor changes when documents are cut to other lengths."""
         return not self.is_first_order or self.eos_token_id is not None
 
     @property
     def marginal(self) -> Categorical:
-        """The law of any one token but the end of a document, over `vocabulary.ids`."""
+        """The distribution of any single token other than EOS, over `vocabulary.ids`."""
         return zipf_law(self._frequencies)
 
     def columns(self) -> dict[str, Column]:
@@ -92,22 +93,25 @@ class LanguageSource(TokenSource):
         }
 
     def log_prob(self, input_ids: Any, attention_mask: Any = None, position_ids: Any = None) -> Floats:
-        """Each token's log-probability in nats, given those of its document before it along the last axis.
+        """Each token's log-probability in nats, given the earlier tokens of its document. Rows run along the last axis.
 
-        `input_ids` may be a whole batch, as a dict. A document's first token is scored by the marginal, and an id that
-        is never drawn scores -inf. Packed rows need `position_ids`, or an `eos_token_id`. Padding scores 0, and rows
-        that differ in length are padded on the right. A -100 before a token takes away its context, which `Recall`
-        and sources with an EOS refuse: for the floor on labels that hide a prompt, score `input_ids`.
+        `input_ids` may be a whole batch, as a dict. A document's first token is scored by the marginal distribution.
+        An id that is never drawn scores -inf. Padding scores 0, and rows of unequal length are padded on the right.
+        Packed rows of `Markov` and `Recall` need `position_ids`, or an `eos_token_id`, to show where documents begin.
+
+        A -100 after a document's last token is padding. A -100 before a token hides that token's context: `Zipf` and
+        `Markov` then score the token as a document's first, while `Recall` and any source with an `eos_token_id` raise
+        `ValueError`. To get the floor on labels that mask a prompt, score `input_ids` and select by the labels.
 
         >>> source = sz.Markov(vocab_size=64, coupling=0.9, seq_len=32, min_seq_len=4)
         >>> source.log_prob(source.rows("test", range(8))).shape
         (8, 32)
         """
-        scoring = Scoring(self._law, self._lengths, self.vocabulary, self._telltale_pad, self.eos_token_id)
+        scoring = Scoring(self._law, self._lengths, self.vocabulary, self._unambiguous_pad_id, self.eos_token_id)
         return scoring.log_prob(InputArrays.of(input_ids, attention_mask, position_ids))
 
     def unigram_log_prob(self, input_ids: Any) -> Floats:
-        """Each id's log-probability from its frequency alone: the best that a model can do without context."""
+        """Each id's log-probability in nats from its frequency alone: the best that a model can do without context."""
         ids, mask, _ = InputArrays.of(input_ids)
         ranks, eos_share = self.vocabulary.ranks_of(ids), self._endings.share
         scores = np.where(ranks < 0, -np.inf, self.marginal.log_probabilities[ranks] + math.log1p(-eos_share))
@@ -140,10 +144,10 @@ class LanguageSource(TokenSource):
         return ending.entropy_nats + (1 - ending.scored_share) * rate, (1 - ending.scored_share) * stderr
 
     def _sampler(self) -> Sampler:
-        return partial(_fill, self._law, self._lengths, self._column_writer)
+        return partial(_fill_rows, self._law, self._lengths, self._column_writer)
 
 
-def _fill(law: Law, lengths: Lengths, writer: ColumnWriter, streams: Streams, rows: Indices, out: Rows) -> None:
+def _fill_rows(law: Law, lengths: Lengths, writer: ColumnWriter, streams: Streams, rows: Indices, out: Rows) -> None:
     documents = lengths.draw(streams, rows)
     writer.write_shape(documents, out)
     if SHAPE_COLUMNS.issuperset(out):
@@ -153,11 +157,14 @@ def _fill(law: Law, lengths: Lengths, writer: ColumnWriter, streams: Streams, ro
     if "labels" in out:
         writer.write_ids(documents, ranks, IGNORE_INDEX, out["labels"])
         if lengths.packed:
+            # A document's first token cannot be predicted from the document before it in the row.
             out["labels"].put(documents.bounds[documents.bounds % documents.width != 0], IGNORE_INDEX)
 
 
 @lru_cache(maxsize=4)
 def _entropy_rate_nats(law: Law, lengths: Lengths, has_eos: bool) -> tuple[float, float]:
+    """The law's mean loss over the tokens that it predicts: all but each document's first token and its EOS."""
+
     def weights() -> Floats:
         tokens = lengths.tokens_at()
         tokens[0] = 0

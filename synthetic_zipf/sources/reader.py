@@ -1,4 +1,4 @@
-"""Draws any rows of a source, a block at a time, straight into the arrays that the caller gets."""
+"""Draws any rows of a source, one block at a time, directly into the arrays that are returned."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -12,15 +12,16 @@ from synthetic_zipf.sampling.draws import Indices, Streams
 
 BLOCK_TOKENS = 1 << 16
 THREADS_FROM_TOKENS = 1 << 19
+"""A request for fewer tokens than this runs on one thread."""
 
 Rows = dict[str, NDArray[Any]]
 RowNumbers = range | Sequence[int] | NDArray[Any]
 Sampler = Callable[[Streams, Indices, Rows], None]
-"""Fills the given columns, and computes no others, with a few rows."""
+"""Draws one block of rows into the given arrays. It computes only the columns that it is given."""
 
 
 class Reader:
-    """Some columns of a source, for any seed and split. Keeping one spares each read the set-up."""
+    """Reads chosen columns of a source, for any seed and split. Reuse one to avoid the set-up cost of each read."""
 
     def __init__(self, sampler: Sampler, row_tokens: int, shapes: Mapping[str, tuple[tuple[int, ...], str]]) -> None:
         """`shapes` holds each column's shape in one row, and its type."""
@@ -49,7 +50,7 @@ def threads_for(tokens: int) -> int:
 
 
 def checked_rows(indices: RowNumbers, split: str, size: int) -> range | Indices:
-    """`indices` in a form for `Reader.read`, or an `IndexError`."""
+    """Converts `indices` for `Reader.read`. Raises `IndexError` for a row outside the split."""
     if isinstance(indices, range):
         checked: range | Indices = indices
         ends = [indices[0], indices[-1]] if indices else []

@@ -1,4 +1,4 @@
-"""What the token sources share: a vocabulary, a Zipf law over it, lengths, and the columns that follow from those."""
+"""The base class of the configs whose rows are token ids: their vocabulary, Zipf law, lengths and tokenizer."""
 
 import math
 from collections.abc import Sequence
@@ -24,7 +24,9 @@ TokenId = Annotated[int, Field(ge=0, le=MAX_TOKEN_ID)]
 ATTENTION_MASK = Column("int8", "1 on tokens, 0 on padding.", per_token=True, marks_padding=True)
 
 _POWER_LAW = ("zipf_param", "zipf_offset")
-_STEEPEST_FALL = 100  # Powers of ten from the first rank to the last. Products of two such weights still fit a float.
+# A curve may fall by this many powers of ten from its first rank to its last, so that a product of two weights still
+# fits in a float.
+_MAX_CURVE_DECADES = 100
 
 
 class TokenSource(Source):
@@ -68,7 +70,8 @@ class TokenSource(Source):
     def _check_text(self) -> Self:
         if self.text and self.tokenizer is None:
             raise ValueError("text=True needs a tokenizer to take its words from: pass tokenizer= in the same call.")
-        if self.text and self.tokenizer.is_at_hand:  # If not, the words are fetched and checked when they are needed.
+        # Check the words now if they are loaded. Otherwise they are fetched and checked on first use.
+        if self.text and self.tokenizer.is_at_hand:
             self._spelling()
         return self
 
@@ -99,9 +102,9 @@ class TokenSource(Source):
         for name in self.model_fields_set.intersection(_POWER_LAW):
             raise ValueError(f"curve replaces {name}: give only one.")
         first, last = curve_log_weights(self.curve, np.array([1, self._frequencies.count]))
-        if first - last > _STEEPEST_FALL * math.log(10):
+        if first - last > _MAX_CURVE_DECADES * math.log(10):
             raise ValueError(
-                f"curve falls by more than 10^{_STEEPEST_FALL} over the {self._frequencies.count:,} usable ids: "
+                f"curve falls by more than 10^{_MAX_CURVE_DECADES} over the {self._frequencies.count:,} usable ids: "
                 "flatten it, or lower vocab_size."
             )
         return self
@@ -113,13 +116,13 @@ class TokenSource(Source):
         return self
 
     @model_serializer(mode="wrap")
-    def _without_what_is_replaced(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+    def _omit_power_law_if_curve(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
         return {name: value for name, value in dump(self).items() if self.curve is None or name not in _POWER_LAW}
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with some parameters changed. A new curve or tokenizer takes the place of what it stands for."""
-        stands_for = {"curve": _POWER_LAW, "tokenizer": VOCABULARY_PARAMETERS}
-        dropped = {old for new, olds in stands_for.items() if changes.get(new) is not None for old in olds}
+        """A copy with some parameters changed. A new curve or tokenizer also resets the parameters that it replaces."""
+        replaces = {"curve": _POWER_LAW, "tokenizer": VOCABULARY_PARAMETERS}
+        dropped = {old for new, olds in replaces.items() if changes.get(new) is not None for old in olds}
         return type(self)(**{name: value for name, value in self.changed().items() if name not in dropped} | changes)
 
     @property
@@ -128,7 +131,7 @@ class TokenSource(Source):
 
     @property
     def shortest_len(self) -> int:
-        """The least length that a document is drawn with."""
+        """The minimum length of a document, before a packed row cuts it."""
         return self.min_seq_len or self.seq_len
 
     @property
@@ -144,7 +147,7 @@ class TokenSource(Source):
 
     @property
     def draws_pad_id(self) -> bool:
-        """Whether the id that pads is also a usable one."""
+        """Whether the pad id can also be drawn as an ordinary token."""
         return bool(self.vocabulary.ranks_of(np.array(self.pad_token_id)) >= 0)
 
     @property
@@ -152,8 +155,8 @@ class TokenSource(Source):
         return None
 
     @property
-    def _telltale_pad(self) -> int | None:
-        """The pad id, if rows are padded and it is no usable id, so that padding shows without a mask."""
+    def _unambiguous_pad_id(self) -> int | None:
+        """The pad id, if rows may be padded and it is never an ordinary token. Padding then needs no mask."""
         may_be_padded = self.shortest_len < self.seq_len or self.pad_token_id == self._eos
         return self.pad_token_id if may_be_padded and not self.draws_pad_id else None
 
@@ -163,13 +166,15 @@ class TokenSource(Source):
         return Frequencies(count, self.zipf_param, self.zipf_offset, self.curve)
 
     def _spelling(self) -> Spelling:
+        """The tokenizer's words, checked against this source's parameters."""
         spelling: Spelling = self.tokenizer.spelling()
         if len(spelling.vocabulary) != self.tokenizer.count:
             raise ValueError(f"This tokenizer has {len(spelling.vocabulary):,} words, not {self.tokenizer.count:,}.")
         check_agrees(vars(self), spelling.params)
         if self._eos is not None and self._eos not in spelling.endings:
             raise ValueError(
-                f"eos_token_id={self._eos} would not come back from text: use one of the tokenizer's special tokens."
+                f"eos_token_id={self._eos} would not tokenise back from text: "
+                "use one of the tokenizer's special tokens."
             )
         return spelling
 

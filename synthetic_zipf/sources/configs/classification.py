@@ -1,4 +1,4 @@
-"""The classification config."""
+"""The classification config: rows of Zipf tokens, in which a marker token gives the class."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -22,12 +22,13 @@ from synthetic_zipf.sources.documents.vocabulary import Frequencies
 from synthetic_zipf.sources.reader import Rows, Sampler
 from synthetic_zipf.sources.tokens import ATTENTION_MASK, MAX_SEQ_LEN, TokenSource, VocabSize
 
-# Ranks 10, 15, 20, ... when counted from 1.
+# The markers have ranks 10, 15, 20, ... when counted from 1.
 _FIRST_MARKER, _MARKER_SPACING = 9, 5
+_MIN_LEN = 3  # One marker, between a first and a last token that are never markers.
 
 
 class Classification(TokenSource):
-    """Zipf background with marker tokens, which the background never draws. The last marker gives the class.
+    """Rows of Zipf tokens with marker tokens inserted, which occur nowhere else. The last marker gives the class.
 
     >>> source = sz.Classification(num_classes=3, decoys=2, min_seq_len=8)
     >>> rows = source.rows("train", range(100))
@@ -42,7 +43,7 @@ class Classification(TokenSource):
     )
     task = "text-classification"
 
-    seq_len: int = Field(default=32, ge=3, le=MAX_SEQ_LEN, description="Tokens in a row.")
+    seq_len: int = Field(default=32, ge=_MIN_LEN, le=MAX_SEQ_LEN, description="Tokens in a row.")
     vocab_size: VocabSize = 1_000
     num_classes: int = Field(
         default=2, ge=2, le=2**16, description="Class c is marked by the usable id of rank 10 + 5c."
@@ -61,17 +62,17 @@ class Classification(TokenSource):
                 f"use vocab_size={self.vocab_size + missing} or more, or fewer classes."
             )
         name = "seq_len" if self.min_seq_len is None else "min_seq_len"
-        if (shortest := getattr(self, name)) < self.decoys + 3:
+        if (shortest := getattr(self, name)) < self.decoys + _MIN_LEN:
             raise ValueError(
                 f"{name}={shortest} leaves no room for a marker and decoys={self.decoys} between the first token and "
-                f"the last: use {self.decoys + 3} or more."
+                f"the last: use {self.decoys + _MIN_LEN} or more."
             )
         check_noise(self.label_noise, self.num_classes)
         return self
 
     @property
     def marker_ids(self) -> Ranks:
-        """Each class's marker."""
+        """The token id of each class's marker."""
         return self.vocabulary.ids[_FIRST_MARKER::_MARKER_SPACING][: self.num_classes].copy()
 
     def columns(self) -> dict[str, Column]:
@@ -91,7 +92,7 @@ class Classification(TokenSource):
     def classify(self, rows: Mapping[str, Any]) -> Indices:
         """The best possible answers: each row's class before label noise, or -1 if this source cannot draw the row."""
         ids, mask, _ = InputArrays.of(rows)
-        if mask is None and (pad := self._telltale_pad) is not None:
+        if mask is None and (pad := self._unambiguous_pad_id) is not None:
             mask = before_padding(ids, pad)
         real, ranks = real_tokens(ids, mask), self.vocabulary.ranks_of(ids)
         classes, offsets = np.divmod(ranks - _FIRST_MARKER, _MARKER_SPACING)
@@ -130,15 +131,19 @@ class _ClassificationSampler:
             ranks = self.background.draw(streams["tokens"], rows, documents.width)
             places = read_bits(streams["places"], rows, self.decoys + 1)
             others = read_bits(streams["decoys"], rows, self.decoys)
-            _mark(documents.bounds, documents.lengths, places, others, classes, self.num_classes, ranks)
+            _place_markers(documents.bounds, documents.lengths, places, others, classes, self.num_classes, ranks)
             self.writer.write_tokens(documents, ranks, out)
 
 
 @kernel
-def _mark(
+def _place_markers(
     bounds: Indices, lengths: Indices, places: Bits, others: Bits, classes: Indices, count: int, ranks: Ranks
 ) -> None:
-    """Markers go to distinct places, by Floyd's method. Decoys use up the other classes before one comes again."""
+    """Writes each row's decoys and its class marker into `ranks`. The class marker comes last.
+
+    Floyd's sampling algorithm picks distinct positions. A partial Fisher-Yates shuffle picks the decoys' classes, so no
+    class is used twice before all the other classes have been used.
+    """
     decoys = others.shape[1]
     chosen, swaps = np.empty(decoys + 1, np.int64), np.empty(decoys, np.int64)
     pool = np.empty(count - 1 if decoys else 0, np.int64)
@@ -150,7 +155,7 @@ def _mark(
             choices = length - 2 - decoys + k
             place = first + int(uniform(places[row, k]) * choices)
             chosen[k] = place if ranks[place] >= 0 else first + choices - 1
-            ranks[chosen[k]] = -1
+            ranks[chosen[k]] = -1  # Marks the position as taken.
             last = k if chosen[k] > chosen[last] else last
         ranks[chosen[last]] = _FIRST_MARKER + _MARKER_SPACING * classes[row]
         chosen[last] = chosen[decoys]
@@ -160,7 +165,7 @@ def _mark(
             swaps[k] = used + int(uniform(others[row, k]) * (len(pool) - used))
             pool[used], pool[swaps[k]] = pool[swaps[k]], pool[used]
             ranks[chosen[k]] = _FIRST_MARKER + _MARKER_SPACING * ((classes[row] + pool[used]) % count)
-        for k in range(decoys):  # The next row must find the pool as this one did.
+        for k in range(decoys):  # Undo the shuffle, so that no row depends on the rows before it.
             pool[k % len(pool)], pool[swaps[k]] = k % len(pool) + 1, swaps[k] + 1
 
 
@@ -175,6 +180,7 @@ def _class_names(classes: int) -> tuple[str, ...]:
 
 @lru_cache(maxsize=4)
 def _background(frequencies: Frequencies, classes: int) -> Categorical:
+    """The Zipf law without the markers."""
     weights = frequencies.weights()
     weights[np.array(_marker_ranks(classes))] = 0
     return Categorical(weights)

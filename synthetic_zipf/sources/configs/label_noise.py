@@ -1,4 +1,4 @@
-"""Label noise, and what it leaves a classifier to achieve."""
+"""The `label_noise` parameter, and the best accuracy and loss that a classifier can reach with it."""
 
 import math
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""The markov config."""
+"""The markov config: each token depends on the previous one."""
 
 from pydantic import Field
 

@@ -1,4 +1,4 @@
-"""The recall config."""
+"""The recall config: a Markov chain with copies of earlier passages."""
 
 from functools import lru_cache, partial
 from typing import Any, Self
@@ -50,7 +50,7 @@ class Recall(Markov):
 
     @classmethod
     def tiny(cls, **changes: Any) -> Self:
-        """The source for tests: a tiny model learns it in seconds, and only with working attention and positions.
+        """A preset for tests. A tiny model learns it in seconds, but only if its attention and positions work.
 
         >>> sz.Recall.tiny(min_seq_len=8).vocab_size
         32
@@ -77,4 +77,5 @@ class Recall(Markov):
 
 def _fill_lags(law: Copying, lengths: Lengths, has_eos: bool, streams: Streams, rows: Indices, out: Rows) -> None:
     documents = lengths.draw(streams, rows)
+    # EOS is never a copy, so it is treated as padding here.
     out["lags"].ravel()[:] = law.lags(streams, documents._replace(lengths=documents.lengths - has_eos))

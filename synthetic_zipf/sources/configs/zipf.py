@@ -1,4 +1,4 @@
-"""The zipf config."""
+"""The zipf config: independent tokens."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -37,7 +37,7 @@ class _Independent(Law):
 
     def scorer(self) -> Scorer:
         def score(ranks: Ranks, positions: Ranks, scores: Floats) -> None:
-            self.marginal.log_probabilities.take(ranks, out=scores, mode="wrap")  # The default mode copies `out`.
+            self.marginal.log_probabilities.take(ranks, out=scores, mode="wrap")  # The default mode buffers `out`.
 
         return score
 

@@ -1,4 +1,4 @@
-"""Where documents begin, in any batch of tokens. Scoring, measuring and checking all go by these rules."""
+"""Finds the padding and the document starts in any batch. Scoring, measuring and checking share these rules."""
 
 from typing import Any
 
@@ -19,7 +19,7 @@ def real_tokens(ids: NDArray[Any], attention_mask: NDArray[Any] | None = None) -
 
 
 def before_padding(ids: NDArray[Any], pad_token_id: int, eos_token_id: int | None = None) -> Mask:
-    """The mask of rows that are padded on the right. Where EOS also pads, the first one is a token."""
+    """Infers the attention mask of right-padded rows. If EOS is also the pad id, the first trailing one is a token."""
     mask: Mask = np.logical_or.accumulate(ids[..., ::-1] != pad_token_id, axis=-1)[..., ::-1]
     if pad_token_id == eos_token_id:
         mask = np.concatenate((np.ones_like(mask[..., :1]), mask[..., :-1]), axis=-1)
@@ -27,9 +27,9 @@ def before_padding(ids: NDArray[Any], pad_token_id: int, eos_token_id: int | Non
 
 
 def continues_document(real: Mask, position_ids: NDArray[Any] | None = None) -> Mask:
-    """Whether each position holds a token of the same document as the one before it, along the last axis.
+    """Whether each position holds a token of the same document as the position before it, along the last axis.
 
-    Every other real token begins a document: at a row's start, after a gap, or where its position id is 0.
+    Every other real token begins a document: at a row's start, after a masked position, or where its position id is 0.
     """
     continues = np.zeros(real.shape, np.bool_)
     np.logical_and(real[..., 1:], real[..., :-1], out=continues[..., 1:])

@@ -1,4 +1,4 @@
-"""Writes documents of ranks into the columns that token sources share."""
+"""Writes drawn documents into the output columns: ids, mask, positions, entropy and text."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -14,14 +14,15 @@ from synthetic_zipf.sources.reader import Rows
 from synthetic_zipf.sources.text.spelling import Spelling
 
 SHAPE_COLUMNS = frozenset({"attention_mask", "position_ids"})
-"""The columns that follow from lengths alone."""
+"""The columns that depend only on the documents' lengths, so that no token has to be drawn for them."""
 
 
 @dataclass(frozen=True)
 class ColumnWriter:
-    """Turns ranks into ids, ends each whole document, and pads."""
+    """Maps ranks to token ids, puts EOS at the end of each uncut document, and pads."""
 
     ids: Ranks
+    """The token id of each rank."""
     pad_token_id: int
     eos_token_id: int | None
     spelling: Spelling | None
@@ -41,6 +42,7 @@ class ColumnWriter:
             out["text"][:] = self.spelling.texts(self._real_ids(documents, ranks))
 
     def _real_ids(self, documents: Documents, ranks: Ranks) -> Ranks:
+        """A new array of the rows' ids, with -100 on padding."""
         ids = np.empty((len(documents.rows), documents.width), np.int32)
         self.write_ids(documents, ranks, IGNORE_INDEX, ids)
         return ids
@@ -54,7 +56,7 @@ class ColumnWriter:
 def _write_ids(bounds: Indices, lengths: Indices, ranks: Ranks, ids: Ranks, eos: int, padding: int, out: Any) -> None:
     for document, length in enumerate(lengths):
         start, stop = bounds[document], bounds[document + 1]
-        for t in range(np.uint64(start), np.uint64(stop)):  # Unsigned indices spare the test for a negative one.
+        for t in range(np.uint64(start), np.uint64(stop)):  # Numba checks a signed index for being negative.
             out[t] = ids[np.uint32(ranks[t])]
         for t in range(np.uint64(start + length), np.uint64(stop)):
             out[t] = padding
@@ -63,11 +65,12 @@ def _write_ids(bounds: Indices, lengths: Indices, ranks: Ranks, ids: Ranks, eos:
 
 
 def _row_entropy_bits(ids: Ranks) -> Floats:
-    """The entropy of each row's own token counts, without padding. Sorts `ids`."""
+    """The entropy of each row's own token counts, without padding. Sorts `ids` in place."""
     ids.sort(axis=1)
     run_starts = np.flatnonzero(np.diff(ids, axis=1, prepend=IGNORE_INDEX - 1))
     counts = np.diff(run_starts, append=ids.size)
     is_token = ids.reshape(-1)[run_starts] >= 0
     row, counts = run_starts[is_token] // ids.shape[1], counts[is_token]
     shares = counts / np.bincount(row, counts)[row]
-    return np.abs(np.bincount(row, shares * np.log2(shares)))  # Rows are pinned to the last bit, so not by way of nats.
+    # Computing this in nats would change its last bit, and rows must stay identical.
+    return np.abs(np.bincount(row, shares * np.log2(shares)))

@@ -12,7 +12,7 @@ from synthetic_zipf.sampling.draws import Categorical, Floats, Ranks, zipf_weigh
 
 
 class Vocabulary:
-    """The usable ids in ascending order. Ranks count from 0 here."""
+    """The ids that a source may draw, in ascending order. An id's rank is its index here, counted from 0."""
 
     def __init__(self, ids: NDArray[Any]) -> None:
         self.ids: Ranks = ids.astype(np.int32)
@@ -28,7 +28,8 @@ class Vocabulary:
 
     @cached_property
     def _rank_table(self) -> Ranks:
-        table = np.full(self.ids[-1] + 3, -1, np.int32)  # One spare cell at each end takes the ids outside.
+        # Indexed by id + 1. Ids that are out of range are clipped to the extra cell at either end.
+        table = np.full(self.ids[-1] + 3, -1, np.int32)
         table[self.ids + 1] = np.arange(len(self))
         return table
 
@@ -42,7 +43,7 @@ def id_range(size: int, lowest: int, excluded: tuple[int, ...]) -> Vocabulary:
 
 @dataclass(frozen=True)
 class Frequencies:
-    """A law over `count` ranks: the curve if there is one, else the power law. It is the key to cached tables."""
+    """The weights of `count` ranks: the curve if there is one, else the power law. Tables are cached by this key."""
 
     count: int
     exponent: float
@@ -63,7 +64,7 @@ def zipf_law(frequencies: Frequencies) -> Categorical:
 
 
 def curve_log_weights(curve: Points, ranks: NDArray[Any]) -> Floats:
-    """Straight lines through the points on log axes. The first and the last go on beyond them."""
+    """Interpolates the curve linearly on log-log axes, and extends its first and last segments beyond the points."""
     x, y = np.log(curve).T
     at = np.log(ranks)
     line = x[1:-1].searchsorted(at)

@@ -1,4 +1,4 @@
-"""Estimates a law's entropy rate by scoring documents of its own, in about a second and the same way every time."""
+"""Estimates a law's entropy rate by drawing documents and scoring them. It is deterministic, and takes about 1 s."""
 
 from collections.abc import Callable
 
@@ -8,25 +8,27 @@ from synthetic_zipf.sampling.draws import Floats, Ranks, Streams
 from synthetic_zipf.sources.documents.lengths import Lengths
 from synthetic_zipf.sources.laws.law import Law
 
-_BATCHES = 32
-_MOST_TOKENS, _MOST_COMPARISONS, _PILOT_TOKENS = 1 << 21, 1 << 29, 1 << 18
-_LONGEST = 1 << 20
+_BATCHES = 32  # The standard error comes from the spread between these.
+_MAX_TOKENS, _MAX_COMPARISONS = 1 << 21, 1 << 29  # The budget of one estimate.
+_PILOT_TOKENS = 1 << 18  # A first sample, which measures the cost per token.
+_MAX_LENGTH = 1 << 20  # The loss no longer changes by this position, so no longer document is drawn.
 
 
 def estimate_rate_nats(
     law: Law, weights: Floats, reach: int, comparisons: Callable[[Ranks, Ranks], float]
 ) -> tuple[float, float]:
-    """The mean loss with each position of a document counted by its weight, and the standard error over batches.
+    """The mean loss, with each position of a document weighted by `weights`, and its standard error over batches.
 
-    The law looks `reach` tokens back, and `comparisons` tells its work a token. Where whole documents would take too
-    long, each batch scores one stretch of one document, after as long a run-up; the stretches are spread evenly.
+    The law looks at most `reach` tokens back, and `comparisons` returns its cost per token. If whole documents would
+    take too long, each batch scores one slice of one document, after a warm-up of the same length. These slices are
+    spread evenly over the positions.
     """
-    if len(weights) > _LONGEST:  # The loss has settled by then, so the later half stands in for all that follows.
-        weights, beyond = weights[:_LONGEST].copy(), weights[_LONGEST:].sum()
-        weights[_LONGEST // 2 :] += beyond / (_LONGEST // 2)
+    if len(weights) > _MAX_LENGTH:  # Move the weight of all later positions to the second half of those that are drawn.
+        weights, beyond = weights[:_MAX_LENGTH].copy(), weights[_MAX_LENGTH:].sum()
+        weights[_MAX_LENGTH // 2 :] += beyond / (_MAX_LENGTH // 2)
     length = len(weights)
     work = comparisons(*_documents(law, 0, _PILOT_TOKENS // length + 1, min(length, _PILOT_TOKENS)))
-    tokens = int(min(_MOST_TOKENS, _MOST_COMPARISONS / max(work, 1))) // _BATCHES
+    tokens = int(min(_MAX_TOKENS, _MAX_COMPARISONS / max(work, 1))) // _BATCHES
 
     losses, totals = np.empty(_BATCHES), np.empty(_BATCHES)
     for batch in range(_BATCHES):
@@ -35,9 +37,9 @@ def estimate_rate_nats(
             stop = (length + tokens // 2) * (2 * batch + 1) // (2 * _BATCHES)
             count, first, stop = 1, max(0, stop - tokens // 2), min(stop, length)
         ranks, positions = _documents(law, batch + 1, count, stop)
-        run_up = max(0, first - tokens // 2)
-        positions[:run_up] = 0  # These are only looked back at.
-        seen, scores = slice(max(0, run_up - reach), None), np.empty(len(ranks))
+        warm_up = max(0, first - tokens // 2)
+        positions[:warm_up] = 0  # These tokens only serve as context. Position 0 makes them cheap to score.
+        seen, scores = slice(max(0, warm_up - reach), None), np.empty(len(ranks))
         law.scorer()(ranks[seen], positions[seen], scores[seen])
         losses[batch] = -(scores.reshape(count, stop)[:, first:] * weights[first:stop]).sum()
         totals[batch] = count * weights[first:stop].sum()

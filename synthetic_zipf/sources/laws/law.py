@@ -1,4 +1,4 @@
-"""What a language config must give. Lengths, padding, packing and the end of a document are not its concern."""
+"""The interface of a language config's probability law. Lengths, padding, packing and EOS are handled elsewhere."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -8,30 +8,31 @@ from synthetic_zipf.sources.documents.lengths import Documents
 from synthetic_zipf.sources.reader import BLOCK_TOKENS
 
 Scorer = Callable[[Ranks, Ranks, Floats], None]
-"""Takes ranks and their positions in their documents, and writes each one's log-probability given its document so far.
+"""Called as `(ranks, positions, scores)`. Writes each rank's log-probability, given its document so far, to `scores`.
 
-Each call goes on from the one before, so a document may span several.
+`positions` holds each token's position in its document. A scorer keeps state, so a document may span several calls.
 """
 
 
 class Law(ABC):
-    """A law over documents of ranks, whose marginal is the Zipf law at every position."""
+    """A probability distribution over documents of ranks. Its marginal is the Zipf law at every position."""
 
     order: int
-    """How many of the tokens before one say all that there is to say about it."""
+    """The Markov order: how many earlier tokens the next token depends on."""
     scored_at_once: int = BLOCK_TOKENS
-    """The most tokens that a scorer gets through in a fraction of a second."""
+    """The most tokens to pass to a scorer in one call, so that the call takes a fraction of a second."""
 
     @abstractmethod
     def draw(self, streams: Streams, documents: Documents) -> Ranks:
-        """Ranks that fill each document's room, in one flat array."""
+        """A rank for every position of the rows, padding included, in one flat array."""
 
     @abstractmethod
     def scorer(self) -> Scorer: ...
 
     @abstractmethod
     def entropy_rate_nats(self, weights: Callable[[], Floats]) -> tuple[float, float]:
-        """The mean loss on a token that is not its document's first, and that figure's standard error.
+        """The mean loss on a token that is not its document's first, and the standard error of that mean.
 
-        `weights()` gives how much each position of a document counts, for a law whose loss depends on that.
+        `weights()` returns the weight of each position in a document. Only a law whose loss varies by position calls
+        it.
         """

@@ -1,1 +1,1 @@
-"""Tokenizers, and words that tokenise back to the ids they came from."""
+"""Tokenizer support: which ids to draw, and rows as text that tokenises back to the same ids."""

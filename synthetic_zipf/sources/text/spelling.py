@@ -1,4 +1,4 @@
-"""The tokens that are whole words, and rows of them as text that tokenises back."""
+"""Finds a tokenizer's whole-word tokens, and writes rows of them as text that tokenises back to the same ids."""
 
 import hashlib
 import json
@@ -15,11 +15,14 @@ from synthetic_zipf.sources.text.tokenizer import LoadedTokenizer
 
 _LETTER = r"(?:[^\W\d_]|\ufffd)"  # A byte-level token may hold part of a letter.
 _CROSSES_WORDS = re.compile(rf" *{_LETTER}+ (?: |{_LETTER})*")
-_TRIED_FIRST = 300
+_SAMPLE_WORDS = 300  # About this many words are tried, to decide whether the text starts with a space.
 
 
 class Spelling:
-    """The text of a tokenizer's words, and of its special tokens that can end a document."""
+    """The text of a tokenizer's words, and of its special tokens that can end a document (`endings`).
+
+    `lead` goes before a row's first word: a space, or nothing.
+    """
 
     def __init__(self, params: dict[str, Any], words: dict[int, str], endings: dict[int, str], lead: str) -> None:
         self.params, self.endings = params, endings
@@ -62,7 +65,10 @@ def spelling_of(tokenizer: LoadedTokenizer) -> Spelling:
 
 @lru_cache(maxsize=2)
 def _spelling(definition: str, splits_special_tokens: bool, params_json: str) -> Spelling:
-    """If each word survives beside itself, and no token runs on past a word's end, then any row survives."""
+    """Keeps each word for which "word word" tokenises back to its id twice.
+
+    That is enough for any row of these words to tokenise back, provided that no token spans two words.
+    """
     from tokenizers import Tokenizer
 
     backend, params = Tokenizer.from_str(definition), json.loads(params_json)
@@ -70,7 +76,7 @@ def _spelling(definition: str, splits_special_tokens: bool, params_json: str) ->
     backend.no_padding()
     backend.encode_special_tokens = splits_special_tokens
 
-    def surviving(texts: Mapping[int, str], lead: str) -> dict[int, str]:
+    def round_tripping(texts: Mapping[int, str], lead: str) -> dict[int, str]:
         encoded = backend.encode_batch_fast([f"{lead}{w} {w}" for w in texts.values()], add_special_tokens=False)
         return {i: word for (i, word), twice in zip(texts.items(), encoded, strict=True) if twice.ids == [i, i]}
 
@@ -85,15 +91,15 @@ def _spelling(definition: str, splits_special_tokens: bool, params_json: str) ->
     candidates = {i: word for i, word in stripped.items() if len(word) > 1 and word.isalpha()}
 
     try:
-        # Some tokenizers put a space before the text themselves, and make a token of a second one.
-        sample = dict(list(candidates.items())[:: len(candidates) // _TRIED_FIRST + 1])
-        lead = max(" ", "", key=lambda lead: len(surviving(sample, lead)))
-        words = surviving(candidates, lead)
-        all_survive = ids_of(lead + " ".join(words.values())) == list(words)
+        # Some tokenizers add a leading space themselves, and would turn ours into an extra token.
+        sample = dict(list(candidates.items())[:: len(candidates) // _SAMPLE_WORDS + 1])
+        lead = max(" ", "", key=lambda lead: len(round_tripping(sample, lead)))
+        words = round_tripping(candidates, lead)
+        all_round_trip = ids_of(lead + " ".join(words.values())) == list(words)
     except Exception as error:  # tokenizers raises nothing narrower.
         raise ValueError(f"text=True needs a tokenizer that can read its own words: {error}") from None
-    if len(words) < 2 or not all_survive:
-        cause = "does not give its words back alike" if len(words) > 1 else "has fewer than two whole words as tokens"
+    if len(words) < 2 or not all_round_trip:
+        cause = "changes its ids in a round trip" if len(words) > 1 else "has fewer than two whole words as tokens"
         raise ValueError(f"text=True needs text to tokenise back to the same ids, and this tokenizer {cause}.")
 
     first, word = next(iter(words.items()))

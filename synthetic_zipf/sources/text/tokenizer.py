@@ -1,4 +1,4 @@
-"""Reads from a tokenizer which ids are safe to draw."""
+"""Loads a tokenizer, and finds which of its ids are safe to draw."""
 
 import json
 import os
@@ -21,7 +21,7 @@ _SETTINGS = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.j
 
 @dataclass(frozen=True)
 class LoadedTokenizer:
-    """What we need of any tokenizer. `backend` is a `tokenizers.Tokenizer`, where there is one."""
+    """The parts of a tokenizer that we use. `backend` is its `tokenizers.Tokenizer`, or None for a slow tokenizer."""
 
     backend: Any
     vocabulary: dict[str, int]
@@ -30,10 +30,10 @@ class LoadedTokenizer:
     pad_candidates: list[str | None]
     hub_name: str | None = None
     folder: Path | None = None
-    """Where this was read from, if there are settings for transformers there."""
+    """The folder that this was read from, if it holds settings for transformers."""
 
-    def as_used(self) -> "LoadedTokenizer":
-        """As transformers has it. That applies settings such as `do_lower_case`, which change how text is split."""
+    def with_transformers_settings(self) -> "LoadedTokenizer":
+        """Loads it again through transformers, which applies settings such as `do_lower_case` that change the ids."""
         if self.folder is None:
             return self
         with needs_extra("train"):
@@ -59,7 +59,7 @@ class LoadedTokenizer:
 
 
 def tokenizer_params(tokenizer: Any) -> dict[str, Any]:
-    """The `vocab_size`, `min_token_id`, `excluded_token_ids` and `pad_token_id` that `tokenizer=` stands for.
+    """The `vocab_size`, `min_token_id`, `excluded_token_ids` and `pad_token_id` that `tokenizer=` sets.
 
     Takes a transformers or tokenizers object, a Hub name, or a local file or folder. Special and added tokens, ids with
     no token and placeholders such as `[unused7]` are never drawn. Without a pad token, the end-of-sequence token pads.
@@ -71,7 +71,7 @@ def tokenizer_params(tokenizer: Any) -> dict[str, Any]:
 
 
 def load_tokenizer(tokenizer: Any, token: bool | str | None = None) -> LoadedTokenizer:
-    """`token` is the Hub's access token, for a name."""
+    """Takes a tokenizer object, a Hub name or a path. `token` is the access token for the Hub."""
     if isinstance(tokenizer, LoadedTokenizer):
         return tokenizer
     if isinstance(tokenizer, str | os.PathLike):
@@ -83,7 +83,7 @@ def load_tokenizer(tokenizer: Any, token: bool | str | None = None) -> LoadedTok
             tokenizer.get_vocab(),
             _special_tokens(tokenizer.added_tokens_decoder, backend) | set(tokenizer.all_special_tokens),
             [tokenizer.pad_token, tokenizer.eos_token],
-            _if_from_the_hub(tokenizer.name_or_path),
+            _hub_name_or_none(tokenizer.name_or_path),
         )
     if hasattr(tokenizer, "get_added_tokens_decoder"):
         return _from_backend(tokenizer, {})
@@ -99,8 +99,8 @@ def _check_tokenizers_version() -> None:
         raise ValueError(f'tokenizers {__version__} is not supported: run `pip install "tokenizers<1"`.')
 
 
-def _if_from_the_hub(name: str) -> str | None:
-    """A folder's path can look like a Hub name, and must not be published."""
+def _hub_name_or_none(name: str) -> str | None:
+    """`name`, if it is a Hub name. A local path can look like one, and must never be published."""
     from huggingface_hub import try_to_load_from_cache
 
     with suppress(ValueError):
@@ -111,14 +111,14 @@ def _if_from_the_hub(name: str) -> str | None:
 
 def _from_backend(backend: Any, settings: Mapping[str, Any]) -> LoadedTokenizer:
     special = _special_tokens(backend.get_added_tokens_decoder(), backend)
-    pads = [*_contents(settings.get("pad_token")), (backend.padding or {}).get("pad_token")]
-    pads += _contents(settings.get("eos_token"))
+    pads = [*_tokens_in(settings.get("pad_token")), (backend.padding or {}).get("pad_token")]
+    pads += _tokens_in(settings.get("eos_token"))
     return LoadedTokenizer(backend, backend.get_vocab(), special, pads)
 
 
 def _special_tokens(added: Mapping[int, Any], backend: Any) -> set[str]:
     unknown = getattr(backend.model, "unk_token", None) if backend else None
-    return {token.content for token in added.values()} | set(_contents(unknown))
+    return {token.content for token in added.values()} | set(_tokens_in(unknown))
 
 
 def _read(name: str, token: bool | str | None) -> LoadedTokenizer:
@@ -137,7 +137,7 @@ def _read(name: str, token: bool | str | None) -> LoadedTokenizer:
         numbered = sorted(settings["added_tokens_decoder"].items(), key=lambda item: int(item[0]))
         named = [value for key, value in settings.items() if key.endswith(("_token", "_special_tokens"))]
         added = {token.content for token in backend.get_added_tokens_decoder().values()}
-        backend.add_special_tokens([t for t in _contents([[token for _, token in numbered], named]) if t not in added])
+        backend.add_special_tokens([t for t in _tokens_in([[token for _, token in numbered], named]) if t not in added])
     except Exception as error:  # tokenizers raises nothing narrower.
         raise ValueError(f"Tokenizer {name!r} has no readable tokenizer.json and settings: {error}") from None
 
@@ -146,7 +146,7 @@ def _read(name: str, token: bool | str | None) -> LoadedTokenizer:
 
 
 def _settings(folder: Path) -> dict[str, Any]:
-    """tokenizer_config.json; and with one from before `added_tokens_decoder`, also the two files that it replaced."""
+    """Reads tokenizer_config.json. An old one, without `added_tokens_decoder`, is merged with its two side files."""
     files = (folder / name for name in _SETTINGS)
     found: list[dict[str, Any]] = [json.loads(file.read_bytes()) if file.is_file() else {} for file in files]
     config, special, added = found
@@ -155,12 +155,12 @@ def _settings(folder: Path) -> dict[str, Any]:
     return config | special | {"added_tokens_decoder": {i: token for token, i in added.items()}}
 
 
-def _contents(setting: Any) -> list[str]:
+def _tokens_in(setting: Any) -> list[str]:
     """The tokens in a setting: a string, a record with `content`, or a list or map of those."""
     if isinstance(setting, dict):
-        return _contents(setting["content"] if "content" in setting else list(setting.values()))
+        return _tokens_in(setting["content"] if "content" in setting else list(setting.values()))
     if isinstance(setting, list):
-        return [content for item in setting for content in _contents(item)]
+        return [content for item in setting for content in _tokens_in(item)]
     return [setting] if setting and isinstance(setting, str) else []
 
 
@@ -172,7 +172,7 @@ def _download(name: str, token: bool | str | None) -> Path:
         file = Path(hf_hub_download(name, "tokenizer.json", token=token))
     except (EntryNotFoundError, HfHubHTTPError, HFValidationError) as error:
         raise ValueError(
-            f"Unknown tokenizer {name!r}: it is no local path, and the Hub gave no tokenizer.json for it "
+            f"Unknown tokenizer {name!r}: it is not a local path, and the Hub returned no tokenizer.json for it "
             f"({type(error).__name__}). Check the name, your login and your connection."
         ) from None
     for settings in (*_SETTINGS, "config.json"):

@@ -25,7 +25,9 @@ def with_tokenizer_read(params: dict[str, Any]) -> dict[str, Any]:
     if isinstance(tokenizer, WordListRef | Mapping):
         words = TokenizerParameter().check(tokenizer, "tokenizer")
         return params | {"tokenizer": words if has_text else None}
-    loaded, words = load_tokenizer(tokenizer).as_used() if has_text else load_tokenizer(tokenizer), None
+    loaded, words = load_tokenizer(tokenizer), None
+    if has_text:
+        loaded = loaded.with_transformers_settings()
     vocabulary = loaded.params()
     check_agrees(params, vocabulary)
     if has_text:
@@ -35,15 +37,18 @@ def with_tokenizer_read(params: dict[str, Any]) -> dict[str, Any]:
 
 
 def check_agrees(params: Mapping[str, Any], vocabulary: Mapping[str, Any]) -> None:
+    """Refuses any of `params` that differs from the value which the tokenizer sets in `vocabulary`."""
     for name, value in vocabulary.items():
         given = params.get(name, value)
-        if isinstance(value, list):  # Checking each id takes time, and a source's own tuple needs none.
+        if isinstance(value, list):  # Validating each id is slow, so skip that for a tuple that already matches.
             given = value if isinstance(given, tuple) and list(given) == value else list(IdSet().check(given, name))
         if given != value:
             raise ValueError(f"The tokenizer already sets {name}: give only one.")
 
 
 class TokenizerParameter(Compound):
+    """Validates and serialises `tokenizer`, after `with_tokenizer_read` has made it a `WordListRef` or None."""
+
     allowed = ALLOWED
     json_schema: ClassVar = {"type": ["string", "object", "null"]}
     flag_words = "one"

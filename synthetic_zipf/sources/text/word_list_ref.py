@@ -7,29 +7,31 @@ from synthetic_zipf.sources.text.spelling import Spelling, spelling_of
 from synthetic_zipf.sources.text.tokenizer import load_tokenizer
 
 _SPELLINGS: dict[str, Spelling] = {}
-"""By digest, each that this process has read, so that a description leads back to a tokenizer with no Hub name."""
+"""Every word list that this process has loaded, by digest. It is the only way to find one that has no Hub name."""
 
 
 @dataclass(frozen=True)
 class WordListRef:
-    """All that a cache key or a manifest holds of a tokenizer's words. A pickle also carries the words themselves."""
+    """What a cache key or a manifest stores about a tokenizer's word list. A pickle also includes the words."""
 
     name: str | None
-    """On the Hub, if the tokenizer came from there."""
+    """The tokenizer's name on the Hub, if it came from there."""
     digest: str
     count: int
 
     @property
     def is_at_hand(self) -> bool:
+        """Whether this process has already loaded the word list."""
         return self.digest in _SPELLINGS
 
     def spelling(self) -> Spelling:
+        """The word list. If it is not loaded yet, the tokenizer is fetched from the Hub."""
         if not self.is_at_hand and self.name is not None:
-            register_spelling(spelling_of(load_tokenizer(self.name).as_used()))
+            register_spelling(spelling_of(load_tokenizer(self.name).with_transformers_settings()))
         if not self.is_at_hand:
-            origin = "has no Hub name" if self.name is None else f"differs from today's {self.name!r}"
+            origin = "has no Hub name" if self.name is None else f"differs from the current {self.name!r}"
             raise ValueError(
-                f"These rows are words of a tokenizer that {origin}: pass that tokenizer, as in "
+                f"These rows were drawn with a tokenizer that {origin}: pass that tokenizer, as in "
                 "source_of(dataset, tokenizer=...) or source.replace(tokenizer=...)."
             )
         return _SPELLINGS[self.digest]

@@ -83,7 +83,7 @@ def test_a_tokenizer_that_adds_its_own_space_or_truncates_and_pads():
         (trained(pre_tokenizer=tk.pre_tokenizers.Whitespace(), dropout=1e-6), {}, "dropout off"),
         (tf.ByT5Tokenizer(), {}, "needs a fast tokenizer"),
         (word_level(), {"packed": True, "min_seq_len": 2}, "leave out packed=True"),
-        (word_level(), {"eos_token_id": 3}, "eos_token_id=3 would not come back"),
+        (word_level(), {"eos_token_id": 3}, "eos_token_id=3 would not tokenise back"),
         (word_level(), {"vocab_size": 64}, "already sets vocab_size"),
     ],
 )

@@ -1,4 +1,4 @@
-"""Neutral sentences, which go around a review's verdict and have no bearing on its label or its split."""
+"""Asides: neutral sentences around a review's verdict. They affect neither its label nor its split."""
 
 import re
 from functools import cache
@@ -19,12 +19,12 @@ def sentences() -> tuple[str, ...]:
 
 
 def with_asides(verdicts: pa.Array, most: int, bits: Bits) -> pa.Array:
-    """Each verdict at a uniform place among a uniform number of asides, from 0 to `most`."""
+    """Adds 0 to `most` asides to each verdict. Their number and the verdict's position among them are uniform."""
     size = len(sentences())
     counts = 1 + integers(bits[:, 0], most + 1)
     offsets = np.append(0, counts.cumsum())
     row = np.repeat(np.arange(len(counts)), counts)
-    # Equal steps through a list of prime length visit every sentence before any comes again.
+    # The list's length is prime, so a fixed step visits every sentence before it repeats one.
     first, step = integers(bits[:, 1], size), 1 + integers(bits[:, 2], size - 1)
     chosen = (first[row] + step[row] * (np.arange(len(row)) - offsets[row])) % size
     chosen[offsets[:-1] + integers(bits[:, 3], counts)] = size + np.arange(len(counts))

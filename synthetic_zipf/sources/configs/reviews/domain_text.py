@@ -1,4 +1,4 @@
-"""The domain-text config."""
+"""The domain-text config: short English reviews with a sentiment label."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, Self
@@ -31,7 +31,7 @@ class DomainText(Source):
     )
     task = "text-classification"
 
-    # Takes many forms, and holds a tuple of `Domain`.
+    # Accepts names, dicts and files. After validation it is a tuple of `Domain`.
     domains: Annotated[Any, Domains()] = Field(
         default=tuple(built_in_domains().values()),
         description="What the reviews are about.",
@@ -65,7 +65,7 @@ class DomainText(Source):
         return label_metrics(self.label_noise, classes=2)
 
     def classify(self, rows: Mapping[str, Any]) -> Indices:
-        """The label of each of `rows["text"]` before noise, and -1 for a text that is none of this source's."""
+        """The label of each of `rows["text"]` before noise, and -1 for a text that this source cannot produce."""
         from synthetic_zipf.sources.configs.reviews.sentiment_parser import SentimentParser
 
         texts = np.asarray(rows["text"], object)
@@ -84,7 +84,7 @@ class DomainText(Source):
             out["domain"][:] = np.array([d.name for d in self.domains], object)[domain]
 
     def _texts(self, streams: Streams, rows: Indices, domain: Indices, sentiment: Indices) -> Any:
-        # These import pyarrow, for which no other config should wait.
+        # Imported here because they import pyarrow, which is slow to load and which other configs do not need.
         from synthetic_zipf.sources.configs.reviews import asides, writer
 
         is_hard = chance(read_bits(streams["difficulty"], rows)[:, 0], self.difficulty)

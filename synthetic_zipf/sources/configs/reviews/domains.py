@@ -1,4 +1,4 @@
-"""Domains: the built-in word lists, and the checks that users' own must pass."""
+"""The `domains` parameter: loads the built-in word lists, and validates those that users give."""
 
 import json
 import os
@@ -27,7 +27,7 @@ _NOT_IN_FILE_NAMES = '<>:"/\\|?*'
 
 @dataclass(frozen=True, repr=False)
 class Domain:
-    """Checked word lists. Any adjective may be said of any noun."""
+    """One domain's validated word lists. Any adjective may be combined with any noun."""
 
     name: str
     nouns: tuple[str, ...]
@@ -48,7 +48,7 @@ def built_in_domains() -> dict[str, Domain]:
 
 
 class Domains(Compound):
-    """The `domains` parameter. Its JSON form has a built-in domain's name, and the words of any other."""
+    """The `domains` parameter. In JSON, a built-in domain is stored by name, and any other with its words."""
 
     allowed = "built-in names, a dict of word lists, a YAML or JSON file, or a list of these"
     json_schema: ClassVar = {"type": "array", "items": {"type": ["string", "object"]}}
@@ -84,7 +84,7 @@ class Domains(Compound):
         return [d.name if d == built_in_domains().get(d.name) else {d.name: d.word_lists()} for d in value]
 
     def from_json(self, value: list[Any]) -> list[Any]:
-        """Earlier releases took words with articles and list marks, and what they stored must still open."""
+        """Reads stored domains without `check_words`. Earlier releases allowed more, and their exports must open."""
         stored: list[Any] = []
         for item in value:
             if isinstance(item, str):
@@ -142,12 +142,12 @@ def _domain(name: Any, lists: Any, was_stored: bool = False) -> Domain:
     sizes["nouns"] += len(words["plural_nouns"])
     for key, size in sizes.items():
         if size < _MIN_WORDS:
-            raise ValueError(f"{where} is too short in {key}: it needs {_MIN_WORDS} different words and has {size}.")
+            raise ValueError(f"{where} has too few {key}: it needs {_MIN_WORDS} different words and has {size}.")
     return Domain(name, **words)
 
 
 def _words(entries: Any, where: str, earlier: tuple[str, ...]) -> tuple[str, ...]:
-    """`earlier`, then the entries that are new but for letter case and spacing."""
+    """`earlier` followed by the cleaned `entries`, without duplicates. Case and spacing are ignored in comparing."""
     if entries is None or (isinstance(entries, str) and not entries):
         return earlier
     if isinstance(entries, str | Mapping | set) or not isinstance(entries, Iterable):
@@ -162,6 +162,7 @@ def _words(entries: Any, where: str, earlier: tuple[str, ...]) -> tuple[str, ...
 
 
 def _text(entry: Any, where: str) -> str:
+    """Normalises one word or name, and refuses one that is empty, too long or unsafe."""
     if not isinstance(entry, str):
         raise ValueError(f"{where} is {brief(entry)}, which is not text: put it in quotes.")
     text = " ".join(unicodedata.normalize("NFC", entry).replace("\u200b", "").replace("\ufeff", "").split())
@@ -183,7 +184,8 @@ def _shared(first: Iterable[str], second: Iterable[str]) -> set[str]:
 def _check_pair(a: Domain, b: Domain) -> None:
     if a.name.casefold() == b.name.casefold():
         raise ValueError(f"Two domains are named {b.name!r}: rename one.")
-    # A review has two nouns and two adjectives, so it takes two of each for one text to get both labels.
+    # A review has two nouns and two adjectives. So one text can get both labels only if the domains share at least two
+    # nouns and disagree on at least two adjectives.
     flipped = _shared(a.pos_adj, b.neg_adj) | _shared(a.neg_adj, b.pos_adj)
     if len(flipped) > 1 and len(_shared(a.nouns + a.plural_nouns, b.nouns + b.plural_nouns)) > 1:
         raise ValueError(

@@ -1,4 +1,4 @@
-"""Sentence frames, each of which takes two nouns and two adjectives."""
+"""Loads the frames: sentence templates with slots for two nouns and two adjectives."""
 
 import re
 from dataclasses import dataclass
@@ -7,7 +7,10 @@ from synthetic_zipf.sources.configs.reviews import word_files
 
 _SLOT = re.compile(r"\{(noun1|noun2|adj|adj2|opposite)\}")
 _SLOT_NUMBERS = {"noun1": 0, "noun2": 1, "adj": 2, "adj2": 3, "opposite": 3}
-_AGREEMENT = re.compile(r"\{([12]):([^/]*)/([^}]*)\}")
+_AGREEMENT = re.compile(r"\{([12]):([^/]*)/([^}]*)\}")  # As in {1:was/were}, which agrees with the first noun.
+
+FIRST_HARD_GROUP = 4
+"""The index in `frame_groups()` from which the frames are hard."""
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,7 @@ class Frame:
 
 
 def frame_groups() -> list[list[Frame]]:
-    """All frames, at index 4 * (is hard) + 2 * (first noun is plural) + (second noun is plural)."""
+    """All frames in eight groups. A group's index is 4 * (is hard) + 2 * (noun 1 is plural) + (noun 2 is plural)."""
     listed = word_files.built_in("frames.yaml")
     return [
         [

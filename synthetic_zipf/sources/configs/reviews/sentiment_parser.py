@@ -1,4 +1,4 @@
-"""Reads a review's sentiment back from its text, by finding the frame and the words that make it."""
+"""Recovers a review's sentiment from its text, by finding the frame and the words that it was built from."""
 
 from collections.abc import Iterator
 from functools import cache
@@ -6,11 +6,11 @@ from typing import Any
 
 from synthetic_zipf.sources.configs.reviews.asides import without_asides
 from synthetic_zipf.sources.configs.reviews.domains import MAX_CHARACTERS, Domain
-from synthetic_zipf.sources.configs.reviews.frames import Frame, frame_groups
+from synthetic_zipf.sources.configs.reviews.frames import FIRST_HARD_GROUP, Frame, frame_groups
 
 
 class SentimentParser:
-    """Reads reviews in a fixed set of domains."""
+    """Parses reviews of a fixed set of domains."""
 
     def __init__(self, domains: tuple[Domain, ...]) -> None:
         self._domains = [
@@ -32,7 +32,7 @@ class SentimentParser:
 
 
 def _candidates(verdict: str) -> Iterator[tuple[Frame, bool]]:
-    """The frames whose fixed text `verdict` holds, and whether each is hard."""
+    """The frames whose fixed pieces all occur in `verdict`, and whether each is hard."""
     for opening, frames in _frames_by_opening().items():
         if verdict.startswith(opening):
             yield from (pair for pair in frames.items() if all(map(verdict.__contains__, pair[0].pieces)))
@@ -43,12 +43,12 @@ def _frames_by_opening() -> dict[str, dict[Frame, bool]]:
     frames: dict[str, dict[Frame, bool]] = {}
     for number, group in enumerate(frame_groups()):
         for frame in group:
-            frames.setdefault(frame.pieces[0], {})[frame] = number >= 4
+            frames.setdefault(frame.pieces[0], {})[frame] = number >= FIRST_HARD_GROUP
     return frames
 
 
 def _fillings(text: str, start: int, pieces: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
-    """Every way to read `text`, from `start` to its end, as a word before each of `pieces`."""
+    """Every way to split `text[start:]` into word, piece, word, piece, and so on. Yields the words."""
     if not pieces:
         if start == len(text):
             yield ()

@@ -1,6 +1,7 @@
-"""Refuses a word that would read wrongly in a review.
+"""Refuses a word that would make a review read badly, such as one with an article or a leftover bullet.
 
-We refuse such words instead of cleaning them, so that parameters which a release took never give other rows.
+We refuse such words instead of cleaning them. Cleaning would change the rows of parameters that an earlier release
+accepted.
 """
 
 import re
@@ -15,24 +16,24 @@ _DETERMINER = re.compile(
     re.IGNORECASE,
 )
 
-# What is left in a word when a list is typed in some other way than YAML's.
+# The marks that end up inside a word when a list is not written in YAML syntax.
 _LIST_MARK = re.compile(
     r"""
-    [;\u3001] | [ ][-|][ ]                                    # What parts two items. U+3001 is a Chinese comma.
+    [;\u3001] | [ ][-|][ ]                                    # A separator. U+3001 is a Chinese comma.
     | [\u2022\u2023\u2043\u25a0-\u25ff\uf0a7\uf0b7]           # A bullet. The last two are Word's.
     | ^[,|*\u00b7\u2013\u2014] | ^[\u201c\u2018\u201e]        # Another bullet, or a word processor's quote.
     | ^\(?(\d+|[a-z])\) | ^\d+\.(?!\d)                        # The item's number or letter.
-    | ^(and|or)(?=[ ]) | ^etc\b                               # How a list ends in a sentence.
-    | [,|:\u3002]$ | (?<!\.\w)(?<!Inc)(?<!Ltd)(?<![ ]Co)\.$   # What ended the item, but not an abbreviation.
+    | ^(and|or)(?=[ ]) | ^etc\b                               # The end of a list in prose.
+    | [,|:\u3002]$ | (?<!\.\w)(?<!Inc)(?<!Ltd)(?<![ ]Co)\.$   # Final punctuation, except in an abbreviation.
     """,
     re.VERBOSE,
 )
-_COMMAS_IN_NOUN = re.compile(r"(?<!\d),|,(?!\d)")  # Not that of 1,000.
-_COMMAS_IN_ADJECTIVE = re.compile(r",(?=.*,)")  # It may have one, as in "cold, stale".
+_COMMAS_IN_NOUN = re.compile(r"(?<!\d),|,(?!\d)")  # The comma in 1,000 is allowed.
+_COMMAS_IN_ADJECTIVE = re.compile(r",(?=.*,)")  # One comma is allowed, as in "cold, stale".
 
 
 def check_words(words: Iterable[str], key: str, where: str) -> None:
-    """`key` names the list, such as `nouns`."""
+    """`key` names the list, such as `nouns`. `where` begins each error message."""
     for word in words:
         _check_no_list_mark(word, key, where)
         _check_no_determiner(word, key, where)
@@ -43,8 +44,8 @@ def _check_no_list_mark(word: str, key: str, where: str) -> None:
     commas = _COMMAS_IN_NOUN if "nouns" in key else _COMMAS_IN_ADJECTIVE
     if found := _LIST_MARK.search(plain) or commas.search(plain):
         raise ValueError(
-            f"{where}, has {word!r}, which would be written with its {found[0]!r}: "
-            "drop that. List words as [one, two], or one a line, each after a dash and with no comma."
+            f"{where}, has {word!r}, and its {found[0]!r} would appear in the reviews: remove that. "
+            "Write a list as [one, two], or with one word per line, after a dash and with no comma."
         )
 
 

@@ -11,18 +11,19 @@ import yaml
 
 SUFFIXES = (".yaml", ".yml", ".json")
 _MAX_BYTES = 10**7
-_TOO_DEEP = "it is nested too deeply: give each domain its lists of words, and nothing below those."
+_MAX_QUOTED_CHARACTERS = 60
+_TOO_DEEP = "it is nested too deeply: give each domain only flat lists of words."
 
 
 class _TextLoader(yaml.BaseLoader):
     """`BaseLoader` resolves no types, so an unquoted `no` or `1e3` stays a word."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        _without_repeats((key.value, None) for key, _ in node.value if isinstance(key, yaml.ScalarNode))
+        _dict_of_unique_keys((key.value, None) for key, _ in node.value if isinstance(key, yaml.ScalarNode))
         return super().construct_mapping(node, deep)
 
 
-def _without_repeats(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+def _dict_of_unique_keys(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     mapping: dict[str, Any] = {}
     for key, value in pairs:
         if key in mapping:
@@ -33,7 +34,7 @@ def _without_repeats(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
 
 def parse_json(text: str) -> Any:
     try:
-        return json.loads(text, object_pairs_hook=_without_repeats, parse_int=str, parse_float=str)
+        return json.loads(text, object_pairs_hook=_dict_of_unique_keys, parse_int=str, parse_float=str)
     except json.JSONDecodeError as error:
         raise ValueError(f"line {error.lineno}, column {error.colno} is not valid JSON: {error.msg}.") from None
     except RecursionError:
@@ -45,7 +46,7 @@ def parse_yaml(text: str) -> Any:
         return yaml.load(text, _TextLoader)
     except yaml.MarkedYAMLError as error:
         line = (error.problem_mark or error.context_mark).line  # type: ignore[union-attr]
-        entry = "".join(text.splitlines()[line : line + 1]).strip()[:60]
+        entry = "".join(text.splitlines()[line : line + 1]).strip()[:_MAX_QUOTED_CHARACTERS]
         raise ValueError(
             f"line {line + 1} ({entry!r}) is not valid YAML: {error.problem}. "
             "Indent with spaces, and put a word with punctuation in quotes."

@@ -1,8 +1,8 @@
-"""Turns random bits into reviews, a block at a time.
+"""Turns random bits into reviews, one block at a time.
 
-A text's split follows from its checksum: the sum of the hashes of its alphanumeric runs, modulo 10. That is a function
-of the text alone, yet it adds up over the frame and the words put into it. So the words are drawn freely, and then the
-frame is drawn among those that bring the sum into the wanted split.
+No text may occur in two splits, so a checksum of the text decides its split. The checksum is the sum of the hashes of
+the text's alphanumeric runs, modulo 10. Because it is a sum, it equals the frame's checksum plus those of the words. So
+we draw the words freely, and then draw a frame from those that put the total in the requested split.
 """
 
 import hashlib
@@ -16,11 +16,12 @@ from numpy.typing import NDArray
 
 from synthetic_zipf.sampling.draws import Bits, Categorical, Indices, integers, zipf_weights
 from synthetic_zipf.sources.configs.reviews.domains import Domain
-from synthetic_zipf.sources.configs.reviews.frames import frame_groups
+from synthetic_zipf.sources.configs.reviews.frames import FIRST_HARD_GROUP, frame_groups
 
 DRAWS_PER_ROW = 5
 
-_WORD_EXPONENT = 0.5
+_PARTS_PER_VERDICT = 9  # Five fixed pieces, with four words between them.
+_WORD_EXPONENT = 0.5  # The Zipf exponent within each word list.
 _MODULUS = 10
 _SPLIT_CHECKSUMS = {"train": range(8), "validation": range(8, 9), "test": range(9, 10)}
 _RUN = re.compile(r"[0-9A-Za-z\x80-\U0010ffff]+")
@@ -68,7 +69,7 @@ _frames = cache(_Frames)
 
 
 class _WordList:
-    """Draws from one list, whose words stand in the writer's strings from `start` on."""
+    """Draws from one word list. Its words are in the writer's table of strings, from index `start`."""
 
     def __init__(self, start: int, size: int) -> None:
         self._start = start
@@ -105,14 +106,15 @@ class Writer:
     ) -> pa.Array:
         """One verdict per row."""
         chosen = self._choose(domain, sentiment, is_hard, bits)
-        group = 4 * is_hard + 2 * self._is_plural.take(chosen[0]) + self._is_plural.take(chosen[1])
+        group = FIRST_HARD_GROUP * is_hard + 2 * self._is_plural.take(chosen[0]) + self._is_plural.take(chosen[1])
         frame = _frames().draw(split, group, self._checksums.take(chosen).sum(axis=0), bits[:, 4])
 
         count = len(frame)
-        parts = np.empty((count, 9), np.int32)
+        parts = np.empty((count, _PARTS_PER_VERDICT), np.int32)
         parts[:, 0::2] = self._pieces.take(frame, axis=0)
         parts[:, 1::2] = chosen.take(_frames().slots.take(frame, axis=0) * count + np.arange(count)[:, None])
-        per_row = pa.ListArray.from_arrays(np.arange(count + 1) * 9, self._strings.take(parts.reshape(-1)))
+        offsets = np.arange(count + 1) * _PARTS_PER_VERDICT
+        per_row = pa.ListArray.from_arrays(offsets, self._strings.take(parts.reshape(-1)))
         return pc.binary_join(per_row, "")
 
     def _choose(self, domain: Indices, sentiment: Indices, is_hard: NDArray[np.bool_], bits: Bits) -> NDArray[np.int32]:
@@ -122,7 +124,8 @@ class Writer:
             rows = np.flatnonzero(domain == number)
             noun1, noun2, adj1, adj2, _ = bits.take(rows, axis=0).T
             chosen[:2, rows] = nouns.two(noun1, noun2)
-            # A hard row has the same law for its one adjective of each sentiment under either label.
+            # A hard row uses the first adjective of each sentiment whatever its label, so its words do not reveal the
+            # label.
             bad, good = negative.two(adj1, adj2), positive.two(adj2, adj1)
             is_positive = sentiment.take(rows) == 1
             own, opposite = np.where(is_positive, good, bad), np.where(is_positive, bad[0], good[0])

@@ -122,7 +122,7 @@ def test_a_bad_file_is_named_with_its_entry(name, content, message, tmp_path):
         (own(plural_nouns=["these\u00a0beds"]), "plural_nouns, has 'these beds'"),
         (own(pos_adj=["clean", "a joy"]), "pos_adj, has 'a joy'"),
         (own(nouns=["a", "A "]), "needs 2 different words and has 1"),
-        (own(pos_adj=[]), "too short in pos_adj"),
+        (own(pos_adj=[]), "too few pos_adj"),
         (own(pos_adj=["ok", "Null"]), "'null' in both pos_adj and neg_adj"),
         (own(nouns="a, b"), "write a list"),
         (own(nouns=["a", "b" * 61]), "at most 60"),
