@@ -1,4 +1,4 @@
-"""The `synthetic-zipf` command. Each subcommand is a module with `add_arguments` and `run`, imported once chosen."""
+"""The command's entry point. Each subcommand is a module with `add_arguments` and `run`, imported only when used."""
 
 import io
 import os
@@ -19,23 +19,26 @@ _SUMMARIES = {
     "fit": "Find the parameters that match a corpus.",
 }
 
+# The shell's convention: 128 plus the number of the signal.
+_EXIT_INTERRUPTED, _EXIT_BROKEN_PIPE = 130, 141
+
 
 def main(argv: Sequence[str] | None = None) -> int:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # What a console cannot show is escaped, as on standard error.
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Escape characters that the console cannot show, as stderr does.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         arguments = _parser().parse_args(argv)
         arguments.run(arguments)
-        print(end="", flush=True)  # A closed pipe shows here, where it can be caught.
-    except BrokenPipeError:  # Whoever was reading, such as `head`, has seen enough.
+        print(end="", flush=True)  # Flush now, so that a closed pipe raises inside this `try`.
+    except BrokenPipeError:  # The reader, such as `head`, closed the pipe.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more as it exits.
-        return 141
+        return _EXIT_BROKEN_PIPE
     except (ValueError, OSError, ModuleNotFoundError) as error:
         print("synthetic-zipf:", re.sub(r"^\[Errno \d+\] ", "", str(error)), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("synthetic-zipf: interrupted.", file=sys.stderr)
-        return 130
+        return _EXIT_INTERRUPTED
     return 0
 
 

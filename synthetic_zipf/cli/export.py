@@ -10,9 +10,11 @@ from synthetic_zipf.sources import SOURCES
 
 def add_arguments(parser: Subcommand) -> None:
     parser.add_operand("config", ", ".join([*SOURCES, "or all"]))
-    parser.add_operand("folder", "a local folder, made if need be")
+    parser.add_operand("folder", "a local folder, created if missing")
     parser.add_argument("--name", help="store it under this name, to keep several variants of one config")
-    parser.add_argument("--num-proc", type=int, metavar="N", help="write on this many threads (default: one a core)")
+    parser.add_argument(
+        "--num-proc", type=int, metavar="N", help="write on this many threads (default: one per core, up to 8)"
+    )
     parser.add_argument("--scheduler", metavar="ADDRESS", help="write on the workers of this Dask scheduler")
     add_flags(parser)
 
@@ -20,7 +22,7 @@ def add_arguments(parser: Subcommand) -> None:
 def run(arguments: argparse.Namespace) -> None:
     is_all = arguments.config == "all"
     if is_all and arguments.name is not None:
-        raise ValueError("--name stores one config: name that config in place of all.")
+        raise ValueError("--name applies to a single config: give that config instead of all.")
     sources = read_sources(arguments, list(SOURCES) if is_all else [arguments.config])
 
     from datasets.packaged_modules import _PACKAGED_DATASETS_MODULES
@@ -28,7 +30,7 @@ def run(arguments: argparse.Namespace) -> None:
     from synthetic_zipf.exports.export import export
     from synthetic_zipf.exports.workers import dask_executor
 
-    # To `datasets`, a bare "text" or "json" is one of its own builders.
+    # `datasets` would take a folder named "text" or "json" for its own builder of that name.
     folder = f"./{arguments.folder}" if arguments.folder in _PACKAGED_DATASETS_MODULES else arguments.folder
     with dask_executor(arguments.scheduler) if arguments.scheduler else nullcontext() as executor:
         for source in sources:

@@ -11,7 +11,7 @@ from synthetic_zipf.sources.language import LanguageSource
 def add_arguments(parser: Subcommand) -> None:
     configs = [name for name, config in SOURCES.items() if issubclass(config, LanguageSource)]
     parser.add_operand("config", ", ".join(configs))
-    parser.add_operand("folder", "a local folder, made if need be")
+    parser.add_operand("folder", "a local folder, created if missing")
     add_flags(parser, configs)
 
 

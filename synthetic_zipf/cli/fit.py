@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--tokenizer", metavar="NAME", help="a Hub name, or a local file or folder; text needs one")
     parser.add_argument(
-        "--config", default="recall", help="recall, with a curve and repeats (the default), or markov, of three numbers"
+        "--config", default="recall", help="recall (the default) fits a curve and repeats; markov fits three numbers"
     )
     parser.add_argument(
         "--column",
@@ -22,8 +22,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a table's column of text, chat messages or token ids; give it again to join several "
         "(default: text, input_ids or messages)",
     )
-    parser.add_argument("--format", help=f"for files whose names do not tell it: {', '.join(FORMATS)}")
-    parser.add_argument("--encoding", help="of files with no byte-order mark, such as cp1252 (default: utf-8)")
+    parser.add_argument("--format", help=f"the file format, if the file names do not show it: {', '.join(FORMATS)}")
+    parser.add_argument(
+        "--encoding", help="the encoding of files with no byte-order mark, such as cp1252 (default: utf-8)"
+    )
     parser.add_argument("--plot", type=Path, metavar="FILE.png", help="draw the frequencies and the repeats")
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
 

@@ -40,7 +40,7 @@ def add_flags(parser: Subcommand, names: Collection[str] = SOURCES) -> None:
         help_text = f"{parameter.description} ({note})".replace("`", "")
         group.add_argument(parameter.flag, default=argparse.SUPPRESS, help=help_text.replace("%", "%%"), **options)
         if parameter.flag_words == "many":
-            parser.lists[parameter.flag] = partial(_is_list, parameter)
+            parser.list_checks[parameter.flag] = partial(_is_valid_list, parameter)
 
 
 def read_sources(arguments: argparse.Namespace, names: Sequence[str]) -> list[Source]:
@@ -70,7 +70,7 @@ def default_text(parameter: Parameter) -> str:
     return " ".join(parameter.to_flag(parameter.default)) or str(parameter.default)
 
 
-def _is_list(parameter: Parameter, words: list[str]) -> bool:
+def _is_valid_list(parameter: Parameter, words: list[str]) -> bool:
     try:
         return bool(parameter.compound and parameter.compound.check(parameter.from_flag(words), parameter.name))
     except ValueError:

@@ -1,4 +1,4 @@
-"""Reads a command line as people type it, and ends a mistaken one with a single line."""
+"""Argument parsers that accept common variations in spelling, and report a mistake in one line."""
 
 import argparse
 import re
@@ -18,18 +18,20 @@ class Parser(argparse.ArgumentParser):
 
 
 class Subcommand(Parser):
-    """Also takes `--seq_len` for `--seq-len`, `-1e-5` as a value, and operands that follow a list of words."""
+    """Also accepts `--seq_len` for `--seq-len`, `-1e-5` as a value, and positional arguments after a list flag."""
 
     def __init__(self, module: str, **options: Any) -> None:
         super().__init__(**options, allow_abbrev=False)
         self._module = module
         self._negative_number_matcher = _NEGATIVE
         self._operands: list[str] = []
-        self.lists: dict[str, Callable[[list[str]], bool]] = {}
-        """For each flag that takes a list, whether given words are one."""
+        self.list_checks: dict[str, Callable[[list[str]], bool]] = {}
+        """For each flag that takes a list, a function that says whether some arguments are a valid list for it."""
 
     def add_operand(self, name: str, help: str | None = None) -> None:
-        self.add_argument(name, metavar=name.upper(), help=help).required = False  # We look for it ourselves.
+        """Adds a required positional argument."""
+        # A list flag may swallow this argument, so `parse_known_args` checks for it in place of argparse.
+        self.add_argument(name, metavar=name.upper(), help=help).required = False
         self._operands.append(name)
 
     def parse_known_args(self, args: Iterable[str] | None = None, namespace: Any = None) -> Any:
@@ -40,7 +42,7 @@ class Subcommand(Parser):
         words = [re.sub(r"^--[\w-]+", lambda flag: flag[0].replace("_", "-"), word) for word in args or ()]
         arguments = self._parse(words)
         if missing := self._missing(arguments):
-            arguments = self._parse(self._with_shorter_lists(words, len(missing)))
+            arguments = self._parse(self._with_operands_split_off(words, len(missing)))
         if missing := self._missing(arguments):
             self.error(f"{' and '.join(missing)} {'is' if len(missing) == 1 else 'are'} required")
         return arguments, []
@@ -57,11 +59,15 @@ class Subcommand(Parser):
     def _missing(self, arguments: argparse.Namespace) -> list[str]:
         return [name.upper() for name in self._operands if getattr(arguments, name) is None]
 
-    def _with_shorter_lists(self, words: list[str], spare: int) -> list[str]:
-        """Has each list give up the words at its end that it cannot use, at most `spare` of them."""
-        for start in reversed([i for i, word in enumerate(words) if word in self.lists]):
+    def _with_operands_split_off(self, words: list[str], spare: int) -> list[str]:
+        """Rewrites the command line so that the folder may follow a list flag, as in `--domains tech books data`.
+
+        argparse gives a list flag every argument that follows it. Here each flag keeps its longest valid list, and
+        releases at most `spare` arguments, which then become positional.
+        """
+        for start in reversed([i for i, word in enumerate(words) if word in self.list_checks]):
             flag, items = words[start], list(takewhile(lambda word: not word.startswith("--"), words[start + 1 :]))
             fewest = max(1, len(items) - spare)
-            kept = next((n for n in range(len(items), fewest, -1) if self.lists[flag](items[:n])), fewest)
+            kept = next((n for n in range(len(items), fewest, -1) if self.list_checks[flag](items[:n])), fewest)
             words = [*words[:start], *(f"{flag}={item}" for item in items[:kept]), *words[start + 1 + kept :]]
         return words

@@ -9,7 +9,11 @@ def add_arguments(parser: Subcommand) -> None:
     parser.add_operand("folder", "a folder that export wrote")
     parser.add_operand("repo_id", "user/repo")
     parser.add_argument("--public", action="store_true", help="create a public repo, or publish to one")
-    parser.add_argument("--overwrite", action="store_true", help="replace what publish warns would stay as on the Hub")
+    parser.add_argument(
+        "--overwrite",
+        action="store_true",
+        help="use the folder's version wherever publish would warn and keep the Hub's",
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -22,7 +22,7 @@ def add_arguments(parser: Subcommand) -> None:
     parser.add_operand("config", f"{', '.join(SOURCES)}, or a folder that holds exports")
     parser.add_argument("--rows", type=float, metavar="N", help=f"how many rows to print (default: {_ROWS})")
     parser.add_argument("--split", metavar="NAME", help="train, validation or test (default: train)")
-    parser.add_argument("--json", action="store_true", help="print the description as JSON, with any --rows whole")
+    parser.add_argument("--json", action="store_true", help="print the description as JSON, and any --rows in full")
     add_flags(parser)
 
 
@@ -64,13 +64,13 @@ def _rows(source: Source, split: str, indices: range) -> Iterator[dict[str, Any]
 
 def _show_folder(arguments: argparse.Namespace) -> None:
     from synthetic_zipf.exports.folder import ExportFolder
-    from synthetic_zipf.exports.verify import holdings
+    from synthetic_zipf.exports.verify import read_records
 
     if _asks_for_rows(arguments):
         raise ValueError("--rows and --split do not apply to a folder: leave them out.")
     if given := given_parameters(arguments):
         raise ValueError(f"{given[0].flag} does not apply to the folder {brief(arguments.config)}: name a config.")
-    manifest, flat = holdings(ExportFolder(arguments.config))
+    manifest, flat = read_records(ExportFolder(arguments.config))
     if arguments.json:
         configs = {name: json.loads(entry.description()) for name, entry in manifest.configs.items()}
         print(json.dumps({"configs": configs, "flat": flat and flat.model_dump(exclude={"files"})}, indent=2))

@@ -4,7 +4,7 @@ import argparse
 
 from synthetic_zipf.cli.parser import Subcommand
 from synthetic_zipf.exports.folder import ExportFolder
-from synthetic_zipf.exports.verify import holdings, verify
+from synthetic_zipf.exports.verify import read_records, verify
 
 
 def add_arguments(parser: Subcommand) -> None:
@@ -14,5 +14,5 @@ def add_arguments(parser: Subcommand) -> None:
 def run(arguments: argparse.Namespace) -> None:
     for name, entry in verify(arguments.folder).configs.items():
         print(f"{name}: intact; {entry.summary()}")
-    if flat := holdings(ExportFolder(arguments.folder))[1]:
+    if flat := read_records(ExportFolder(arguments.folder))[1]:
         print(f"flat files: intact; {flat.summary()}")

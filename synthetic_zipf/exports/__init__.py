@@ -1,1 +1,1 @@
-"""Sources as folders of files."""
+"""Writes sources to folders, as Parquet or as flat token files, and verifies those folders."""

@@ -1,4 +1,4 @@
-"""Tells whether files are still as we wrote them."""
+"""Checksums, to detect exported files that are missing or altered."""
 
 import hashlib
 from collections.abc import Callable, Mapping
@@ -18,7 +18,7 @@ class Checksum(BaseModel):
 
 
 def sha256_of(path: Path, is_wanted: Callable[[], bool] = lambda: True) -> str:
-    """The file's digest. It gives up part of the way, with a wrong one, once that is no longer wanted."""
+    """The file's SHA-256. If `is_wanted()` becomes false, it stops early and the result is meaningless."""
     digest = hashlib.sha256()
     with path.open("rb", buffering=0) as file:
         while is_wanted() and (block := file.read(_BLOCK_BYTES)):
@@ -27,7 +27,7 @@ def sha256_of(path: Path, is_wanted: Callable[[], bool] = lambda: True) -> str:
 
 
 def damaged(folder: Path, files: Mapping[str, Checksum]) -> dict[str, str]:
-    """Those of `files` that are "missing" from `folder`, or "altered", in order."""
+    """Maps each damaged file to "missing" or "altered", in the order of `files`."""
     is_wanted = True
 
     def damage(name: str) -> str:

@@ -5,7 +5,7 @@ import shlex
 
 from synthetic_zipf.sources.base import Source
 
-_MAX_WORD_BYTES = 100_000  # Linux takes no argument above 128 KiB.
+_MAX_WORD_BYTES = 100_000  # Linux limits one argument to 128 KiB.
 
 
 def export_command(source: Source, folder: str, name: str | None = None) -> str:
@@ -15,6 +15,7 @@ def export_command(source: Source, folder: str, name: str | None = None) -> str:
 
 
 def fits_a_shell(source: Source) -> bool:
+    """Whether every argument of the export command is short enough to pass to a program."""
     return all(len(word.encode()) <= _MAX_WORD_BYTES for word in _flags(source))
 
 
@@ -23,7 +24,7 @@ def _flags(source: Source) -> list[str]:
     for parameter in source.parameters():
         if parameter.name in changed:
             words += [parameter.flag, *parameter.to_flag(changed[parameter.name])]
-    # A list of ids may be given as any number of words.
+    # Split a long list of ids at commas, into arguments of at most 1,000 characters. The flag accepts several.
     return [part for w in words for part in (re.findall(r"(.{1,1000})(?:,|$)", w) if _is_id_list(w) else [w])]
 
 

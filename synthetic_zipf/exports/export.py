@@ -20,6 +20,8 @@ from synthetic_zipf.parameters.numbers import check_whole
 from synthetic_zipf.sources import as_source
 from synthetic_zipf.sources.base import Source
 
+_MAX_NUM_PROC = 1024
+
 
 def export(
     source: Source | str,
@@ -36,10 +38,10 @@ def export(
 
     Args:
         source: A source, or a config's name.
-        folder: A local folder, made if need be.
+        folder: A local folder. It is created if it does not exist.
         name: The name to load it by; by default, the config's.
         num_proc: How many threads write shards; by default, one for each core, up to eight.
-        executor: Writes the shards instead. Its workers must see `folder` at the same absolute path.
+        executor: Writes the shards in place of those threads. Its workers must see `folder` at the same absolute path.
 
     >>> import datasets
     >>> sz.export(sz.Markov(num_samples=100), "data")
@@ -49,9 +51,9 @@ def export(
     source = as_source(source)
     name = source.config_name if name is None else name
     check_name(name)
-    threads = thread_count() if num_proc is None else check_whole("num_proc", num_proc, 1, 1024)
+    threads = thread_count() if num_proc is None else check_whole("num_proc", num_proc, 1, _MAX_NUM_PROC)
     if num_proc is not None and executor is not None:
-        raise ValueError(f"num_proc={num_proc} does not apply beside an executor: give only one.")
+        raise ValueError(f"num_proc={num_proc} cannot be combined with an executor: give only one.")
     if hasattr(executor, "get_executor"):
         raise ValueError("executor is a Dask client: pass client.get_executor(pure=False).")
 
@@ -68,7 +70,7 @@ def export(
         card_section=card_section(source, name),
         splits=_by_split(planned, estimates),
     )
-    # Old data stays until the new is whole, so it is no free space.
+    # An export that this one replaces is deleted only at the end, so its files do not count as free space.
     directory = target.path / entry.directory(name)
     reusable = [directory / file for file in _installed(target.path, name, entry)] + files_under(target.staging(name))
     target.check_space(sum(shard.bytes for shard in estimates.values()), reusable)
@@ -76,15 +78,16 @@ def export(
     with target.locked(lambda: target.check_install(name, entry)):
         staging = target.prepare(name, entry.fingerprint)
         staged = _intact(staging, staged_shards(staging))
-        for file in estimates.keys() - staged.keys():  # It must not take the place of a sound shard.
+        # Delete damaged staged shards, so that `install` cannot move one over a good shard.
+        for file in estimates.keys() - staged.keys():
             (staging / file).unlink(missing_ok=True)
         done = _intact(directory, _installed(target.path, name, entry)) | staged
-        left = [shard for shard in planned if shard.file not in done]
-        rows = sum(len(shard.rows) for shard in left)
+        to_write = [shard for shard in planned if shard.file not in done]
+        rows = sum(len(shard.rows) for shard in to_write)
         job = Job(source, entry.fingerprint, SHARD_VERSION, schema, staging, target.scratch)
         with (
             tqdm(total=rows, desc=f"Exporting {name}", unit=" rows", unit_scale=True, disable=not rows) as progress,
-            closing(write_shards(job, left, executor, threads)) as finished,
+            closing(write_shards(job, to_write, executor, threads)) as finished,
         ):
             for shard in finished:
                 done[shard.file] = shard

@@ -1,8 +1,13 @@
-"""Changes an export folder so that, stopped at any moment, it loads as the old data, the new data or not at all.
+"""Installs and removes configs in an export folder, safely against a crash at any moment.
 
-Readers find shards only through the card, which names each one. New shards are staged in a hidden folder and moved to
-a directory of their own; one rename of the card then switches readers over; only then do the old shards go. A journal,
-written before the first visible change, lets the next run finish those steps.
+After a crash, the folder loads as the old data, as the new data, or not at all. It never loads as a mixture.
+
+Readers find shards only through the card, which lists each one. So the steps are:
+1. Write the new shards in a hidden staging folder.
+2. Write a journal, from which the next run can finish the remaining steps.
+3. Move the new shards to a directory of their own.
+4. Replace the card with one rename, which switches readers to the new shards.
+5. Delete the old shards.
 """
 
 import logging
@@ -26,7 +31,7 @@ _logger = logging.getLogger(__name__)
 
 
 class _Journal(BaseModel):
-    """Gives the config `name` that entry, or removes it."""
+    """A change in progress: the config `name` gets `entry`, or is removed if `entry` is None."""
 
     name: Name
     entry: Entry | None
@@ -38,28 +43,30 @@ class _Journal(BaseModel):
 
 
 class Removed(Stored):
-    """What `remove` has taken from a folder, for `publish` and for a later export."""
+    """A record of what `remove` deleted from a folder. `publish` and later exports read it."""
 
     newest_format = 1
 
     configs: dict[str, str] = Field(default={})
-    """Each one's fingerprint."""
+    """The fingerprint of each removed config, by name."""
     deleted_keys: list[str] = Field(default=[])
-    """The metadata that the owner had deleted. A card with no config cannot show that, and must not get them back."""
+    """The metadata keys that the owner had deleted from the card. A later export must not add them again."""
 
 
 class ExportFolder(Workspace):
+    """A folder of Parquet exports, with their manifest and card."""
+
     @property
     def is_interrupted(self) -> bool:
         return self._journal.exists()
 
     def removed(self) -> Removed:
-        with suppress(OSError, ValueError):  # Without it, less is removed from the Hub.
+        with suppress(OSError, ValueError):  # Losing this record is safe: `publish` then deletes less.
             return Removed.parse(self._removed.read_bytes(), str(self._removed))
         return Removed()
 
     def staging(self, name: str) -> Path:
-        """Holds a folder of finished shards for each fingerprint."""
+        """Where the finished shards of `name` wait to be installed, in one subfolder per fingerprint."""
         return self.state / "staging" / name
 
     def readme(self) -> Readme:
@@ -69,21 +76,26 @@ class ExportFolder(Workspace):
         return read_card(path.read_bytes() if path.exists() else b"", str(path))
 
     def check_install(self, name: str, entry: Entry) -> None:
-        """Refuses, before any row is drawn, what `install` could not or must not do."""
+        """Raises now, before any row is drawn, if `install` would fail or would overwrite somebody else's files."""
         manifest, readme = Manifest.read(self.path), self.readme()
         check_place(name, readme, manifest, files_seen_by_datasets(self.path), str(self.path))
         ours = manifest.files()
         taken = [d for d in (name, entry.directory(name)) if (self.path / d).is_file()]
         taken += [path for path in entry.files(name) if path not in ours and (self.path / path).exists()]
         if taken:
-            raise ValueError(f"{self.path / taken[0]} is in the way and is not ours: move it, or use another name.")
+            raise ValueError(
+                f"{self.path / taken[0]} already exists and was not written by export: move it, or use another name."
+            )
         for directory in (self.path / name, self.path / entry.directory(name)):
             if os.path.lexists(directory) and not (directory.exists() and _disk(directory) == _disk(self.path)):
-                raise ValueError(f"{directory} leads off this disk, where no rename reaches: link the whole folder.")
+                raise ValueError(
+                    f"{directory} is on another disk or is a broken link, so shards cannot be moved into it: "
+                    "link the whole export folder instead."
+                )
         check_card_size(updated_card(readme, manifest, manifest.with_entries({name: entry})), readme.where)
 
     def prepare(self, name: str, fingerprint: str) -> Path:
-        """The folder to stage shards in. What was staged for other rows of that name goes."""
+        """Creates and returns the staging folder. Deletes shards staged under this name for another fingerprint."""
         staging = self.staging(name) / fingerprint
         staging.mkdir(parents=True, exist_ok=True)
         for abandoned in set(staging.parent.glob("*/")) - {staging}:
@@ -91,7 +103,7 @@ class ExportFolder(Workspace):
         return staging
 
     def install(self, name: str, entry: Entry | None) -> None:
-        """Makes the staged shards of `entry` the config `name`; with none, removes that config."""
+        """Installs the staged shards of `entry` as the config `name`. If `entry` is None, removes that config."""
         readme = self.readme()
         before = Manifest.read(self.path).with_owner_keys([*readme.metadata, *self.removed().deleted_keys])
         for notice in edited_entries(readme, before):
@@ -102,7 +114,7 @@ class ExportFolder(Workspace):
         self._finish(journal)
 
     def remove(self, name: str) -> None:
-        """Deletes the config `name`, or an export of it that never finished. Files that are not ours stay."""
+        """Deletes the config `name`, or an unfinished export of it. Files that `export` did not write are kept."""
         was_interrupted = self.is_interrupted and self._read_journal().name == name
 
         def check() -> None:
@@ -110,7 +122,7 @@ class ExportFolder(Workspace):
             names = [*manifest.configs, *(path.name for path in self.state.glob("staging/*/"))]
             if name not in names and not was_interrupted:
                 raise unknown("config", name, names) if names else ValueError(f"{self.path} holds no Parquet export.")
-            updated_card(self.readme(), manifest, manifest.without(name))
+            updated_card(self.readme(), manifest, manifest.without(name))  # Raises if the card cannot be updated.
 
         with self.locked(check):
             if name in Manifest.read(self.path).configs:
@@ -126,7 +138,7 @@ class ExportFolder(Workspace):
         return self.state / "removed"
 
     def _record_removal(self, name: str, is_removed: bool, readme: Readme, before: Manifest) -> None:
-        """Notes that the config `name` is removed, or takes that back when it is exported again."""
+        """Records that the config `name` is removed, or clears that record when it is exported again."""
         removed = self.removed()
         if is_removed:
             removed.configs[name] = before.configs[name].fingerprint
@@ -146,11 +158,12 @@ class ExportFolder(Workspace):
             self._finish(self._read_journal())
 
     def _finish(self, journal: _Journal) -> None:
-        """Every step can be repeated."""
+        """Carries out the journal's change. Every step is safe to repeat after a crash."""
         readme, after = self.readme(), journal.after
         had_configs = bool(readme.config_names())
         card = updated_card(readme, journal.before, after)
-        # Where no card lists configs, `datasets` loads whatever it finds: the card comes first and goes last.
+        # If the card lists no configs, `datasets` loads every data file that it finds. So write the first config's
+        # card before its shards arrive, and delete the last config's shards before its card.
         if not had_configs:
             self._put(CARD, card)
         if not readme.config_names():
@@ -179,6 +192,7 @@ class ExportFolder(Workspace):
                 directory.rmdir()
 
     def _put(self, file: str, content: bytes) -> None:
+        """Writes the file. Empty content deletes it, unless it is a symbolic link."""
         if content or (self.path / file).is_symlink():
             self.write(self.path / file, content)
         else:

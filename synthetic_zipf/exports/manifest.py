@@ -1,7 +1,7 @@
-"""The manifest: what an export holds, and so which files are ours.
+"""The manifest, which lists an export's configs and files. Only the files that it lists are ever deleted.
 
-An entry is complete in itself. Verifying it, publishing it and keeping its part of the card never need its source, so
-they work on entries of any data version.
+An entry is self-contained. Verifying it, publishing it and writing its part of the card never rebuild its source, so
+they work for entries of any data version.
 """
 
 import json
@@ -20,16 +20,16 @@ CARD = "README.md"
 _SPLITS = ("train", "validation", "test")
 
 SHARD_VERSION = 2
-"""Names how shards are encoded. Version 1 split ids into byte planes, which DuckDB 1.x and Spark 3.5 cannot read."""
+"""The version of the shards' encoding. Version 1 used BYTE_STREAM_SPLIT, which DuckDB 1.x and Spark 3.5 cannot read."""
 
-# Paths are built from these fields and files are deleted by them, so the patterns admit nothing that leaves the folder.
+# We delete files at paths built from these fields, so the patterns must not allow a path outside the folder.
 _NAME = r"^[A-Za-z0-9]([A-Za-z0-9._-]{0,62}[A-Za-z0-9_-])?$"
 FINGERPRINT = r"^[0-9a-f]{16}$"
 Name = Annotated[str, Field(pattern=_NAME)]
 
 
 class Stored(BaseModel):
-    """A JSON file of ours. What a later format version adds has a default, which is what the earlier ones meant."""
+    """A JSON file with a format version. A field added later needs a default that is right for older files."""
 
     newest_format: ClassVar[int]
 
@@ -41,7 +41,9 @@ class Stored(BaseModel):
                 return cls.model_validate(data)
         except (KeyError, RecursionError, TypeError, ValueError) as error:
             at = f" at line {error.lineno}" if isinstance(error, json.JSONDecodeError) else ""
-            raise ValueError(f"{where} is damaged{at}, or is not ours: restore it, or use a new folder.") from None
+            raise ValueError(
+                f"{where} is damaged{at}, or was not written by synthetic-zipf: restore it, or use a new folder."
+            ) from None
         raise ValueError(f"{where} has format version {brief(version)}: upgrade synthetic-zipf to open it.")
 
     def to_bytes(self) -> bytes:
@@ -49,7 +51,7 @@ class Stored(BaseModel):
 
 
 class Described(BaseModel):
-    """The source behind some files."""
+    """The description of the source that some exported files were drawn from."""
 
     config: str
     params: dict[str, Any]
@@ -80,7 +82,7 @@ class Entry(Described):
     @field_validator("splits")
     @classmethod
     def _in_order(cls, splits: dict[str, list[Shard]]) -> dict[str, list[Shard]]:
-        """The card lists them in this order, whatever a formatter did to the manifest."""
+        """Restores the order in which the card lists the splits, since a JSON formatter may have sorted the keys."""
         return {split: splits[split] for split in sorted(splits, key=_SPLITS.index)}
 
     @property
@@ -100,7 +102,7 @@ class Entry(Described):
         return f"{sum(sizes.values()):,} rows ({rows}), {size}{advice}"
 
     def serves_for(self, other: "Entry") -> bool:
-        """Whether these shards hold the rows of `other`, in as recent an encoding."""
+        """Whether these shards can be used for `other`: they hold the same rows, in the same or a newer encoding."""
         return self.fingerprint == other.fingerprint and self.shard_version >= other.shard_version
 
     def shards(self) -> dict[str, Shard]:
@@ -119,7 +121,7 @@ class Manifest(Stored):
 
     configs: dict[Name, Entry] = {}
     owner_keys: list[str] = Field(default=[], exclude_if=lambda keys: not keys)
-    """The metadata keys that the card had before our first export. They stay, even where their values are also ours."""
+    """The metadata keys that the card had before our first export. They are kept, even if we would write the same."""
 
     @classmethod
     def read(cls, folder: Path) -> "Manifest":
@@ -131,7 +133,7 @@ class Manifest(Stored):
         return Manifest(configs={**self.configs, **entries}, owner_keys=self.owner_keys)
 
     def with_owner_keys(self, card_keys: Iterable[Any]) -> "Manifest":
-        """Before our first config, every metadata key of the card is its owner's. After it, this changes nothing."""
+        """If there is no config yet, records all of the card's metadata keys as the owner's. Otherwise does nothing."""
         return self if self.configs else Manifest(owner_keys=[str(key) for key in card_keys])
 
     def without(self, *names: str) -> "Manifest":

@@ -1,4 +1,4 @@
-"""A source's values and figures as people read them, in the card and from `show`."""
+"""Formats a source's values and metrics for people to read, in the card and in `show`."""
 
 import json
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ _MAX_ITEMS = 12
 _MAX_CHARACTERS = 300
 
 _STANDARD_ERROR = "loss_floor_stderr_nats"
-_FROM_THE_FLOOR = ("entropy_rate_bits", "loss_floor_nats", "perplexity_floor", _STANDARD_ERROR)
+_DERIVED_FROM_FLOOR = ("entropy_rate_bits", "loss_floor_nats", "perplexity_floor", _STANDARD_ERROR)
 
 
 def preview(value: Any) -> str:
@@ -27,6 +27,6 @@ def figures(metrics: Mapping[str, float]) -> dict[str, dict[str, str]]:
     """The metrics under the headings "Exact" and, where the floor has a standard error, "Estimated"."""
     groups: dict[str, dict[str, str]] = {}
     for name, value in metrics.items():
-        is_estimated = _STANDARD_ERROR in metrics and name in _FROM_THE_FLOOR
+        is_estimated = _STANDARD_ERROR in metrics and name in _DERIVED_FROM_FLOOR
         groups.setdefault("Estimated" if is_estimated else "Exact", {})[name] = f"{value:.5f}"
     return groups

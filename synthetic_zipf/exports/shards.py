@@ -15,12 +15,13 @@ from synthetic_zipf.foundations.atomic_files import replacing
 from synthetic_zipf.loading.tables import equal_shards, features, shards_needed, tables
 from synthetic_zipf.sources.base import Source
 
-# Shards stay small until there are enough for many workers, then grow to the size that the Hub likes, and at last
-# grow without limit, so that three splits stay under the Hub's 10,000 files a folder.
+# A small split gets small shards, until there are enough to keep many workers busy. Shards then grow to a size that
+# suits the Hub. Their number is capped, so that three splits stay under the Hub's limit of 10,000 files per folder.
 _SMALL_SHARD_TOKENS, _ENOUGH_SHARDS = 1 << 23, 64
 _LARGE_SHARD_TOKENS, _MAX_SHARDS = 1 << 27, 2048
 
-_RECORD = f".v{SHARD_VERSION}"
+_SAMPLE_TOKENS = 1 << 18
+_RECORD_SUFFIX = f".v{SHARD_VERSION}"  # The suffix of the file that holds a staged shard's size and checksum.
 
 
 @dataclass(frozen=True)
@@ -30,14 +31,14 @@ class PlannedShard:
     file: str
 
     def estimate(self, row_bytes: float) -> Shard:
-        """Stands in for the record until the shard is written."""
+        """A placeholder record with estimated sizes, for use until the shard is written."""
         size = int(row_bytes * len(self.rows))
         return Shard(file=self.file, rows=len(self.rows), bytes=size, arrow_bytes=size, sha256="")
 
 
 @dataclass(frozen=True)
 class Job:
-    """What all the shards of one export share. Paths are absolute, since workers have working folders of their own."""
+    """What all the shards of one export share. Paths are absolute, since a worker's working directory may differ."""
 
     source: Source
     fingerprint: str
@@ -48,11 +49,12 @@ class Job:
 
     @property
     def running(self) -> Path:
-        """A file that exists while shards are wanted. Deleting it stops every worker, on any machine."""
+        """A file that exists while the export runs. Deleting it stops every worker, on any machine."""
         return self.scratch / "running"
 
     def check_is_running(self) -> None:
-        if not self.running.exists():  # After a stop, nobody reads this message.
+        # This also ends the workers of a stopped export, but then the message is never shown.
+        if not self.running.exists():
             raise FileNotFoundError(
                 f"A worker cannot see {self.scratch.parents[2]}: mount that folder at the same path on every worker."
             )
@@ -73,7 +75,7 @@ def plan_shards(source: Source) -> list[PlannedShard]:
 
 
 def shard_schema(source: Source) -> pa.Schema:
-    """Notes only the features that Arrow's types do not imply: `datasets` 3 fails on the newer word for a list."""
+    """The Arrow schema. Its metadata lists only the class labels, since `datasets` 3 cannot parse a `List` feature."""
     declared = features(source)
     classes = {name: declared.to_dict()[name] for name, column in source.columns().items() if column.class_names}
     return declared.arrow_schema.with_metadata({"huggingface": json.dumps({"info": {"features": classes}})})
@@ -94,22 +96,23 @@ def write_shard(job: Job, shard: PlannedShard) -> Shard:
                 job.check_is_running()
         size, sha256 = temporary.stat().st_size, sha256_of(temporary)
         record = Shard(file=shard.file, rows=len(shard.rows), bytes=size, arrow_bytes=arrow_bytes, sha256=sha256)
-        path.with_suffix(_RECORD).write_text(record.model_dump_json())
+        path.with_suffix(_RECORD_SUFFIX).write_text(record.model_dump_json())
     return record
 
 
 def staged_shards(staging: Path) -> dict[str, Shard]:
-    """The shards that a stopped export finished, as they were when it wrote them."""
+    """The records of the shards that a stopped export finished. The files may have been damaged since."""
     records = []
-    for path in staging.glob(f"*{_RECORD}"):
-        with suppress(ValueError):  # It was cut short, so its shard is written again.
+    for path in staging.glob(f"*{_RECORD_SUFFIX}"):
+        with suppress(ValueError):  # The record is truncated, so its shard will be written again.
             records.append(Shard.model_validate_json(path.read_bytes()))
     return {record.file: record for record in records}
 
 
 def bytes_per_row(source: Source, schema: pa.Schema) -> float:
-    """The size on disk of one row, from a sample of up to 2^18 tokens."""
-    sample = next(tables(source, "train", range(source.num_samples)[: 1 + 2**18 // source.row_tokens], schema))
+    """Estimates the size on disk of one row, by compressing a sample."""
+    sample_rows = 1 + _SAMPLE_TOKENS // source.row_tokens
+    sample = next(tables(source, "train", range(source.num_samples)[:sample_rows], schema))
     sink = pa.MockOutputStream()
     with _writer(sink, schema) as writer:
         writer.write_table(sample)
@@ -117,8 +120,8 @@ def bytes_per_row(source: Source, schema: pa.Schema) -> float:
 
 
 def _writer(sink: Any, schema: pa.Schema) -> pq.ParquetWriter:
-    # Ids are plain: DuckDB 1.x, which the Hub runs, and Spark 3.5 cannot read integers that are split into byte planes.
-    # A dictionary and statistics pay only for short values that repeat, such as labels.
+    # Ids use PLAIN encoding, because DuckDB 1.x, which the Hub runs, and Spark 3.5 cannot read BYTE_STREAM_SPLIT
+    # integers. Dictionary encoding and statistics help only for short values that repeat, such as labels.
     scalars = [field.name for field in schema if not pa.types.is_list(field.type) and field.name != "text"]
     return pq.ParquetWriter(
         sink,

@@ -1,4 +1,4 @@
-"""`verify`: checks a folder against the records of what we wrote there."""
+"""`verify`: checks a folder's files against the checksums that were recorded when they were written."""
 
 import os
 import re
@@ -22,14 +22,14 @@ def verify(folder: str | os.PathLike[str]) -> Manifest:
     ['zipf']
     """
     export = ExportFolder(folder)
-    manifest, flat = holdings(export)
+    manifest, flat = read_records(export)
     listed: dict[str, Checksum] = {**manifest.files(), **(flat.files if flat else {})}
     problems = [f"{damage}: {file}" for file, damage in damaged(export.path, listed).items()]
     problems += [f"stray: {file}" for file in FILES if flat and file not in listed and (export.path / file).exists()]
     problems += [f"stray: {SECOND_CARD}"] if manifest.configs and (export.path / SECOND_CARD).exists() else []
     readme = export.readme() if manifest.configs else None
     for name, entry in manifest.configs.items():
-        # A name that starts with a dot is no stray: readers skip it, and macOS leaves one beside each file.
+        # Hidden files do not count as stray: readers skip them, and macOS may create one next to each file.
         found = (f for f in sorted(export.path.glob(f"{name}/*/[!.]*.parquet")) if re.match(FINGERPRINT, f.parent.name))
         problems += [f"stray: {file}" for f in found if (file := f.relative_to(export.path).as_posix()) not in listed]
         if readme and not card_lists(readme, name, entry):
@@ -40,8 +40,8 @@ def verify(folder: str | os.PathLike[str]) -> Manifest:
     return manifest
 
 
-def holdings(export: ExportFolder) -> tuple[Manifest, FlatRecord | None]:
-    """What a folder says that it holds, which must be something."""
+def read_records(export: ExportFolder) -> tuple[Manifest, FlatRecord | None]:
+    """The folder's manifest and its record of flat files. Raises if it holds no export, or an unfinished one."""
     if export.is_interrupted:
         raise ValueError(f"A change to {export.path} has not finished: run that export or removal again.")
     manifest, flat = Manifest.read(export.path), FlatRecord.read(export.path)

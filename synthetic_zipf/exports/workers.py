@@ -1,4 +1,4 @@
-"""Runs an export's shards: on threads, or on the caller's executor."""
+"""Writes an export's shards in parallel, on threads or on the caller's executor."""
 
 from collections.abc import Generator, Iterator
 from concurrent.futures import BrokenExecutor, Executor, ThreadPoolExecutor, as_completed

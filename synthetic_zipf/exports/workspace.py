@@ -1,4 +1,4 @@
-"""A local folder that we write into: its lock, its scratch space and its disk."""
+"""A local folder that we write into: locking, scratch space and the check for free disk space."""
 
 import errno
 import logging
@@ -16,7 +16,8 @@ from filelock import FileLock, Timeout
 from synthetic_zipf.foundations.atomic_files import replacing
 from synthetic_zipf.foundations.refusals import not_allowed
 
-_URL = re.compile(r"[A-Za-z][\w+.:-]+:[/\\]")  # `Path` keeps one slash of the two. A drive has a single letter.
+# One slash is enough, since `Path` turns "s3://" into "s3:/". A single letter before the colon is a Windows drive.
+_URL = re.compile(r"[A-Za-z][\w+.:-]+:[/\\]")
 _SPARE_BYTES = 1 << 20
 
 _logger = logging.getLogger(__name__)
@@ -33,20 +34,24 @@ class Workspace:
             self.path = Path(text).expanduser().absolute()
         except RuntimeError:
             raise ValueError(
-                f"folder={text!r} begins with no known user's home: write ./{text} if it is here."
+                f"folder={text!r} names an unknown user's home: write ./{text} for a folder in this directory."
             ) from None
         self.state = self.path / ".synthetic-zipf"
         self.scratch = self.state / "scratch" / uuid.uuid4().hex
-        """Holds this run's partial files. No other run has this name, so a worker that sees it sees our folder."""
+        """Holds this run's partial files. Its name is unique, so a worker that can see it has the right folder."""
 
     @contextmanager
     def locked(self, check: Callable[[], None]) -> Iterator[None]:
-        """Waits for any other export into this folder. If `check` refuses a folder new to us, nothing is written."""
+        """Locks the folder, finishes any stopped run, and calls `check`. Waits while another export holds the lock.
+
+        Locking creates our state folder. So where that does not exist yet, `check` also runs first, and a refused
+        folder is left untouched.
+        """
         if not self.state.exists():
             try:
                 check()
             except ValueError:
-                if not self.state.exists():  # Otherwise it may have seen half of an export that has just begun.
+                if not self.state.exists():  # Otherwise another export has just begun: check again under the lock.
                     raise
         with _explaining_a_full_disk(), self._lock():
             try:
@@ -59,7 +64,7 @@ class Workspace:
                 shutil.rmtree(self.scratch.parent, ignore_errors=True)
 
     def check_space(self, needed: float, reusable: Iterable[Path] = ()) -> None:
-        """Refuses an export of `needed` bytes that cannot fit. It will keep or delete the `reusable` files."""
+        """Raises if `needed` bytes do not fit. The `reusable` files count as free: they will be reused or deleted."""
         existing = next(path for path in (self.path, *self.path.parents) if path.exists())
         if not existing.is_dir():
             raise ValueError(f"{existing} is a file: export into a folder.")
@@ -75,7 +80,7 @@ class Workspace:
             )
 
     def write(self, path: Path, content: bytes) -> None:
-        """Gives `path` that content in one step, while the folder is locked."""
+        """Writes the file atomically, unless it already has that content. Call it only while the folder is locked."""
         if not path.exists() or path.read_bytes() != content:
             with replacing(path, self.scratch) as temporary:
                 temporary.write_bytes(content)
@@ -90,7 +95,8 @@ class Workspace:
         try:
             lock.acquire(blocking=False)
         except Timeout:
-            if getattr(multiprocessing.current_process(), "_inheriting", False):  # It would wait for its own parent.
+            # A spawned process that is still importing the main script would wait forever for its parent's lock.
+            if getattr(multiprocessing.current_process(), "_inheriting", False):
                 raise RuntimeError(
                     'A new process is running your script again: put the export under `if __name__ == "__main__":`.'
                 ) from None

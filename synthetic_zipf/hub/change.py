@@ -1,4 +1,4 @@
-"""Works out the one commit that brings a folder's changes into its repo."""
+"""Plans the single commit that brings a folder's changes into its repo."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -31,21 +31,22 @@ class Request:
 
 @dataclass(frozen=True)
 class Change:
-    """What to commit, which may be nothing."""
+    """A planned commit. `operations` is empty if the repo is up to date."""
 
     operations: list[Operation]
     summary: str
     card: bytes
     published: Published
-    """What the folder has published, once this is committed."""
+    """The publishing record to save once the commit has succeeded."""
     notices: list[str]
 
 
 def plan_change(request: Request, repo: Snapshot) -> Change:
-    if MANIFEST not in repo.files:  # The repo may be a new one under an old name, whatever the folder remembers.
+    # The repo may have been deleted and created again, so ignore the record of what was published to it.
+    if MANIFEST not in repo.files:
         request = replace(request, published=Published(is_recorded=False))
     local, remaining, readme = request.manifest, repo.remaining(), repo.readme
-    own = request.folder.readme()
+    folder_card = request.folder.readme()
     configs = merge_configs(local, repo.manifest, remaining, request.published, request.overwrite)
     notices = configs.notices
 
@@ -61,7 +62,7 @@ def plan_change(request: Request, repo: Snapshot) -> Change:
                 to_upload[name] = entry
                 notices.append(f"Uploaded {name} again, since a shard of it was missing or altered on the Hub.")
     after = remaining.without(*removed).with_entries(to_upload)
-    card, parts = _merged_card(request, own, repo, after)
+    card, parts = _merged_card(request, folder_card, repo, after)
 
     operations = _uploads(Manifest(configs=to_upload), request.folder.path, repo)
     for name in sorted(repo.manifest.configs.keys() & configs.folder_wins):
@@ -71,27 +72,30 @@ def plan_change(request: Request, repo: Snapshot) -> Change:
         else:
             operations += [CommitOperationDelete(path) for path in sorted(stale)]
     if after.configs != repo.manifest.configs:
-        # While the folder has configs, even an empty manifest stays, to show that this is still the same repo.
+        # While the folder has configs, keep even an empty manifest. Without one, the next publish would take the repo
+        # for a new one.
         operations.append(_put(MANIFEST, after.to_bytes() if after.configs or local.configs else b""))
     if card != repo.card:
         operations.append(_put(CARD, card))
 
-    notices += parts.notices + edited_entries(readme, repo.manifest) + _not_published(own, local)
+    notices += parts.notices + edited_entries(readme, repo.manifest) + _unpublished_edit_notices(folder_card, local)
     published = Published(configs=configs.record, parts=parts.record)
     return Change(operations, _summary(list(to_upload), removed), card, published, notices)
 
 
-def _merged_card(request: Request, own: Readme, repo: Snapshot, after: Manifest) -> tuple[bytes, Merge]:
-    """The repo's card as it describes `after`, with those edits of `own`, the folder's card, that go up."""
+def _merged_card(request: Request, folder_card: Readme, repo: Snapshot, after: Manifest) -> tuple[bytes, Merge]:
+    """The repo's card, updated to describe `after`, with the edits from `folder_card` that win the merge."""
     readme, before = read_card(repo.card, repo.readme.where), repo.manifest  # A copy to change.
-    if not readme.exists:  # The folder's own card goes up, with its comments.
+    if not readme.exists:  # Start from the folder's card, which keeps its comments.
         readme, before = request.folder.readme(), request.manifest
         readme.drop_items(set(readme.described_names()) - before.configs.keys())  # Their files are not uploaded.
         readme.block = ""
 
     if request.manifest.configs:
-        merge = merge_parts(Card(own, request.manifest), Card(readme, before), request.published, request.overwrite)
-    else:  # A folder with no config left has no say in the card.
+        merge = merge_parts(
+            Card(folder_card, request.manifest), Card(readme, before), request.published, request.overwrite
+        )
+    else:  # A folder with no configs left does not change the owner's parts of the card.
         merge = Merge(record=request.published.parts)
     if would_erase_an_edit(readme, before, after):
         if not request.overwrite:
@@ -100,11 +104,13 @@ def _merged_card(request: Request, own: Readme, repo: Snapshot, after: Manifest)
         merge.notices.append(f"Discarded an edit between the two synthetic-zipf comments in {readme.where}.")
 
     updated_card(readme, before, after, place=repo.repo_id)
-    values = filled_in(after) | edits_of(own, request.manifest) | {DEFAULT_CONFIG: own.default_config}
+    values = filled_in(after) | edits_of(folder_card, request.manifest) | {DEFAULT_CONFIG: folder_card.default_config}
     for name in merge.folder_wins:
         set_part(readme, name, values.get(name))
-    if DEFAULT_CONFIG in merge.folder_wins and readme.default_config != own.default_config:
-        del merge.record[DEFAULT_CONFIG]  # That config was removed on the Hub. If it comes back, so does this choice.
+    if DEFAULT_CONFIG in merge.folder_wins and readme.default_config != folder_card.default_config:
+        # The folder's default config was removed on the Hub. Leave the choice unrecorded, so that it is applied again
+        # if that config returns.
+        del merge.record[DEFAULT_CONFIG]
     card = readme.to_bytes()
     check_card_size(card, readme.where)
     return card, merge
@@ -116,7 +122,10 @@ def _uploads(changed: Manifest, folder: Path, repo: Snapshot) -> list[Operation]
     for path, shard in changed.files().items():
         if not repo.holds(path, shard, recorded.get(path), folder):
             if path in repo.files and path not in recorded:
-                raise ValueError(f"{path} in {repo.repo_id} is in the way and is not ours: use another name.")
+                raise ValueError(
+                    f"{path} already exists in {repo.repo_id} and was not written by synthetic-zipf: "
+                    "export under another name."
+                )
             uploads.append(CommitOperationAdd(path, folder / path))
     return uploads
 
@@ -125,8 +134,8 @@ def _put(path: str, content: bytes) -> Operation:
     return CommitOperationAdd(path, content) if content else CommitOperationDelete(path)
 
 
-def _not_published(readme: Readme, manifest: Manifest) -> list[str]:
-    """A notice for each edit in a folder's card that cannot go up."""
+def _unpublished_edit_notices(readme: Readme, manifest: Manifest) -> list[str]:
+    """A warning for each edit in a folder's card that cannot be published."""
     notices = edited_entries(readme, manifest)
     if is_edited(readme, manifest):
         notices.append(

@@ -1,4 +1,4 @@
-"""What a folder last published to a repo."""
+"""The record of what a folder last published to a repo. It is the base of the three-way merge."""
 
 import hashlib
 from contextlib import suppress
@@ -25,7 +25,7 @@ def versions_of(parts: Parts) -> dict[str, str]:
 
 
 class Published(Stored):
-    """A digest of each of the folder's configs, and of each edit in its card, from when that last went up."""
+    """A digest of each of the folder's configs, and of each edit in its card, as last published."""
 
     newest_format = 1
 
@@ -37,7 +37,11 @@ class Published(Stored):
 
     @classmethod
     def read(cls, folder: ExportFolder, url: str) -> "Published":
-        """A record that is lost or damaged counts as none. What `remove` took from the folder is known even then."""
+        """Reads the record for the repo at `url`.
+
+        If it is missing or damaged, the result lists only the configs that `remove` deleted from the folder, so that
+        those are still removed from the Hub.
+        """
         content = b""
         with suppress(OSError, ValueError):
             content = _path(folder, url).read_bytes()
@@ -52,7 +56,10 @@ class Published(Stored):
                 temporary.write_bytes(self.to_bytes())
 
     def part_versions(self, on_hub: Parts) -> dict[str, str]:
-        """The recorded digests. With a record of release 0.2.0, those of the Hub's texts, if they match it."""
+        """The recorded digest of each part.
+
+        Release 0.2.0 recorded one digest of all the text. If the Hub's text matches it, this returns the Hub's digests.
+        """
         texts = {name: on_hub[name] for name in (TEXT_ABOVE, TEXT_BELOW) if on_hub.get(name)}
         prose = "\n\n".join(filter(None, map(without_introduction, texts.values())))
         return versions_of(texts) if _digest(prose) == self.prose_digest else dict(self.parts)

@@ -21,7 +21,7 @@ from synthetic_zipf.hub.failures import Failure
 from synthetic_zipf.hub.history import Published
 from synthetic_zipf.hub.remote import Snapshot
 
-_WAITS_SECONDS = (1, 2, 4, 8)
+_RETRY_WAITS_SECONDS = (1, 2, 4, 8)
 
 _logger = logging.getLogger(__name__)
 
@@ -29,12 +29,12 @@ _logger = logging.getLogger(__name__)
 def publish(folder: str | os.PathLike[str], repo_id: str, *, private: bool = True, overwrite: bool = False) -> str:
     """Verifies `folder`, brings its changes into the dataset repo `repo_id`, and returns the repo's URL.
 
-    What the folder changed or removed since it last published goes up: configs, and the card's text and metadata.
-    What was changed on the Hub stays. Where both changed, it warns and keeps the Hub's. `overwrite=True` puts up the
-    folder's version wherever it would otherwise warn that the Hub's stays.
+    It uploads what was changed or removed in the folder since it was last published: configs, and the card's text and
+    metadata. Changes made on the Hub are kept. If both sides changed the same thing, it warns and keeps the Hub's
+    version. With `overwrite=True`, the folder's version wins in every case that would give such a warning.
 
-    It creates the repo if need be, and refuses one that holds somebody else's dataset, or whose visibility is not the
-    one asked for. After any failure, calling it again finishes the job.
+    It creates the repo if it does not exist. It refuses a repo that holds somebody else's dataset, or whose visibility
+    differs from `private`. After any failure, calling it again finishes the job.
 
     >>> sz.export(sz.Markov(num_samples=100), "to-publish")
     >>> url = sz.publish("to-publish", "user/repo")  # doctest: +SKIP
@@ -49,7 +49,7 @@ def publish(folder: str | os.PathLike[str], repo_id: str, *, private: bool = Tru
     api = HfApi(token=token)
     url = f"{api.endpoint}/datasets/{repo_id}"
     published = Published.read(export, url)
-    manifest = _verified(export, published)
+    manifest = _verified_manifest(export, published)
     if token is None:
         raise PermissionError("You are not logged in to the Hub: run `hf auth login`, or set HF_TOKEN.")
     if outdated := [name for name, entry in manifest.configs.items() if entry.is_outdated]:
@@ -57,17 +57,17 @@ def publish(folder: str | os.PathLike[str], repo_id: str, *, private: bool = Tru
             "Export %s again and publish, so that DuckDB and the Hub's search can read it.", ", ".join(outdated)
         )
 
-    request, waits = Request(export, manifest, published, overwrite), list(_WAITS_SECONDS)
+    request, waits = Request(export, manifest, published, overwrite), list(_RETRY_WAITS_SECONDS)
     while True:
         try:
             change = _attempt(api, repo_id, private, request)
             break
         except Exception as error:
-            failure = Failure.behind(error, token)
+            failure = Failure.from_error(error, token)
             if failure is None:
                 raise
-            if not waits or not failure.is_worth_waiting:
-                raise failure.explained(repo_id) from None
+            if not waits or not failure.should_retry:
+                raise failure.to_error(repo_id) from None
         wait = max(waits.pop(0), failure.asked_wait_seconds)
         _logger.warning("%s. Trying again in %d s.", failure, wait)
         time.sleep(wait)
@@ -78,8 +78,8 @@ def publish(folder: str | os.PathLike[str], repo_id: str, *, private: bool = Tru
     return url
 
 
-def _verified(export: ExportFolder, published: Published) -> Manifest:
-    # Removing the last config is a change like any other. Losing the files is not.
+def _verified_manifest(export: ExportFolder, published: Published) -> Manifest:
+    # An empty folder may be published only if `remove` emptied it. Files that were lost must not empty the repo.
     were_all_removed = published.configs and published.configs.keys() <= export.removed().configs.keys()
     if were_all_removed and not export.is_interrupted and not Manifest.read(export.path).configs:
         return Manifest()
@@ -90,15 +90,15 @@ def _verified(export: ExportFolder, published: Published) -> Manifest:
 
 
 def _attempt(api: HfApi, repo_id: str, private: bool, request: Request) -> Change:
-    """Starts from what the Hub holds now, so it is right after a lost reply or another person's commit."""
+    """Plans from the repo's current state and commits. So it is safe to retry after a lost reply or another commit."""
     head = _head(api, repo_id, private)
     change = plan_change(request, Snapshot.take(api, repo_id, head))
     if not change.operations:
         return change
-    _validate(api, change.card)
+    _validate_card(api, change.card)
     additions = [operation for operation in change.operations if isinstance(operation, CommitOperationAdd)]
     api.preupload_lfs_files(repo_id, additions, repo_type="dataset", free_memory=False)
-    # The client would drop these without a word, and leave a card that lists missing files.
+    # The client would silently skip these, and leave a card that lists missing files.
     if ignored := [addition.path_in_repo for addition in additions if addition._should_ignore]:
         raise ValueError(f"The .gitignore of {repo_id} covers {ignored[0]}: remove that rule on the Hub.")
     api.create_commit(
@@ -108,7 +108,7 @@ def _attempt(api: HfApi, repo_id: str, private: bool, request: Request) -> Chang
 
 
 def _head(api: HfApi, repo_id: str, private: bool) -> str | None:
-    """The latest commit of the repo, which is created if need be."""
+    """The latest commit of the repo. Creates the repo if it does not exist, and checks its visibility."""
     try:
         info = api.dataset_info(repo_id)
     except RepositoryNotFoundError:
@@ -123,8 +123,8 @@ def _head(api: HfApi, repo_id: str, private: bool) -> str | None:
     return info.sha
 
 
-def _validate(api: HfApi, card: bytes) -> None:
-    """`create_commit` asks the same, but by then the shards are uploaded."""
+def _validate_card(api: HfApi, card: bytes) -> None:
+    """Asks the Hub to validate the card. `create_commit` does so too, but only after the shards are uploaded."""
     question = {"content": card.decode(), "repoType": "dataset"}
     headers = build_hf_headers(token=api.token)
     hf_raise_for_status(get_session().post(f"{api.endpoint}/api/validate-yaml", json=question, headers=headers))

@@ -21,7 +21,7 @@ class Snapshot:
     files: dict[str, RepoFile]
     card: bytes
     readme: Readme
-    """`card`, parsed. It is only read."""
+    """`card`, parsed. Do not change it."""
     manifest: Manifest
 
     @classmethod
@@ -40,35 +40,39 @@ class Snapshot:
         return cls(repo_id, files, card, readme, manifest.with_owner_keys(readme.metadata))
 
     def remaining(self) -> Manifest:
-        """The manifest without the configs that somebody took away, as `datasets.delete_from_hub` does."""
+        """The manifest without the configs that were deleted on the Hub, as by `datasets.delete_from_hub`."""
         listed = self.readme.config_names()
 
         def is_gone(name: str) -> bool:
             has_files = any(path in self.files for path in self.manifest.configs[name].files(name))
-            # A card that lists no config at all hides none: it has lost its metadata, and gets it back.
+            # A card that lists no config at all has lost its metadata. We restore that, so it is not a deletion.
             return not has_files or (bool(listed) and name not in listed)
 
         return self.manifest.without(*filter(is_gone, self.manifest.configs))
 
     def other_config_reading(self, name: str) -> str | None:
-        """A config that the owner added to the card, and that names the folder of the shards of `name`."""
+        """The name of a config that the owner added to the card and that reads the shards of `name`, if any."""
         readme, directory = self.readme, self.manifest.configs[name].directory(name)
         others = (other for other in readme.config_names() if other not in self.manifest.configs)
         return next((other for other in others if directory in str(readme.item("configs", other))), None)
 
     def is_intact(self, name: str, folder: Path) -> bool:
-        """Whether the config `name` has the shards of the repo's manifest, which another pyarrow may have written."""
+        """Whether the repo's shards of `name` match the repo's manifest.
+
+        The folder's checksums cannot be used, because another pyarrow version writes other bytes for the same rows.
+        """
         shards = self.manifest.configs[name].files(name)
         return all(self.holds(path, shard, shard, folder) for path, shard in shards.items())
 
     def holds(self, path: str, shard: Shard, recorded: Shard | None, folder: Path) -> bool:
-        """Whether the repo has that very shard, where its manifest has `recorded`."""
+        """Whether the repo's file at `path` is exactly `shard`. `recorded` is what the repo's manifest lists there."""
         file = self.files.get(path)
         if file is None or file.size != shard.bytes:
             return False
         if file.lfs and file.lfs.sha256:
             return file.lfs.sha256 == shard.sha256
-        # The Hub lists no SHA-256 for it. A client that knows no `xet_hash` uploads such a shard again.
+        # The Hub lists no SHA-256 for this file, so trust the manifest. With an old client that has no `xet_hash`, a
+        # Xet file fails the comparison below and is uploaded again.
         if file.lfs or getattr(file, "xet_hash", None):
             return recorded == shard
         return (folder / path).is_file() and file.blob_id == git_hash((folder / path).read_bytes())

@@ -199,7 +199,7 @@ def test_a_stream_notices_a_lost_file_among_many(tmp_path, monkeypatch):
 def test_a_config_on_another_disk_is_refused_first(tmp_path, monkeypatch):
     (tmp_path / "markov").mkdir()
     monkeypatch.setattr("synthetic_zipf.exports.folder._disk", lambda path: path.name == "markov")
-    with pytest.raises(ValueError, match="leads off this disk"):
+    with pytest.raises(ValueError, match="is on another disk"):
         sz.export(OLD, tmp_path)
 
 

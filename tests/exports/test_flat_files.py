@@ -98,7 +98,7 @@ def test_a_file_that_we_did_not_write_is_never_replaced(file, after_ours, tmp_pa
         sz.export_bin(SMALL, tmp_path)
     (tmp_path / file).write_bytes(contents(tmp_path).get(file, b"theirs")[::-1])
     before = sorted(tmp_path.iterdir()), contents(tmp_path)
-    with pytest.raises(ValueError, match=f"{file} .*not ours"):
+    with pytest.raises(ValueError, match=f"{file} .*not written by (export_bin|synthetic-zipf)"):
         sz.export_bin(SMALL.replace(num_eval_samples=0), tmp_path)
     assert (sorted(tmp_path.iterdir()), contents(tmp_path)) == before
 

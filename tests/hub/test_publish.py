@@ -123,7 +123,7 @@ def test_from_another_folder_only_our_stale_shards_go(hub, tmp_path):
 def test_the_owners_files_are_not_replaced(hub, tmp_path, path):
     sz.publish(exported(tmp_path, TEXT), REPO)
     hub.repos[REPO].commit({path: b"[]"})
-    with pytest.raises(ValueError, match="not ours"):
+    with pytest.raises(ValueError, match="not written by synthetic-zipf"):
         sz.publish(exported(tmp_path, OLD), REPO)
     assert len(hub.repos[REPO].commits) == 3
 

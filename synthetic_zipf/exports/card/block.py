@@ -1,4 +1,4 @@
-"""Our block of prose in a card: what it says of a manifest, and whether somebody has written in it."""
+"""The generated block of prose in a card: renders it from a manifest, and detects edits to it."""
 
 import re
 from functools import cache
@@ -11,7 +11,8 @@ from synthetic_zipf.exports.manifest import Entry, Manifest
 _FOLDER = "path/to/this/folder"
 _FOLDER_IN_FIRST_RELEASE = "<this repo or folder>"
 
-# A block is told from an edited one by writing it again, so each wording that was released must stay in this list.
+# We detect an edit by rendering the block again and comparing. So every released template must stay in this list.
+# The first is the current one.
 _TEMPLATES = ("block.jinja", "block-0.1.0.jinja")
 _OPENING = re.compile(r"```python\nfrom datasets import load_dataset\n[^`]*```\s*\|\s*Config\b")
 _PLACE = re.compile(r'load_dataset\("([^"\n]*)"')
@@ -31,12 +32,12 @@ def introduction() -> str:
 
 
 def without_introduction(text: str) -> str:
-    """`text` without our introduction at its end, where `read_card` puts that of an earlier release."""
+    """`text` without our introduction at its end. `read_card` moves an earlier release's introduction there."""
     return text.removesuffix(introduction()).rstrip()
 
 
 def read_card(content: bytes, where: str) -> Readme:
-    """The card, with any title and introduction moved out of our block, where releases up to 0.2.0 put them."""
+    """Parses a card. Releases up to 0.2.0 put the title and introduction inside the block, so this moves them above."""
     readme = Readme(content, where)
     block = readme.block
     if (opening := _OPENING.search(block)) and opening.start():
@@ -46,9 +47,9 @@ def read_card(content: bytes, where: str) -> Readme:
 
 
 def update_block(readme: Readme, before: Manifest, after: Manifest, place: str | None) -> None:
-    """Makes the block describe `after`. Readers are told to load from `place`, or else from where it already says.
+    """Makes the block describe `after`. Its example loads from `place`, or from the same path as before if None.
 
-    An edited block stays as it is, or is refused if it would then be out of date.
+    An edited block is left as it is. If it would then be out of date, this raises `ValueError`.
     """
     if would_erase_an_edit(readme, before, after):
         raise edited_block_error(readme)
@@ -70,12 +71,12 @@ def edited_block_error(readme: Readme, other_remedy: str = "") -> ValueError:
 
 
 def _is_untouched(readme: Readme, before: Manifest, after: Manifest) -> bool:
-    """A run that was stopped may have written the block for `after` already."""
+    """Whether the block is unedited. It may match either manifest, since a stopped run may have updated it already."""
     return not (is_edited(readme, before) and is_edited(readme, after))
 
 
 def is_edited(readme: Readme, manifest: Manifest) -> bool:
-    """Whether the block has other words than any release wrote for `manifest`."""
+    """Whether the block's words differ from what every release would write for `manifest`."""
     if not readme.block:
         return False
     # A formatter may have reordered the manifest's keys.
@@ -93,5 +94,5 @@ def _place_in(block: str) -> str:
 
 
 def _words(text: str) -> list[str]:
-    """Leaves out the spacing and the marks that a Markdown formatter changes, and the place to load from."""
+    """The words to compare. Ignores the path to load from, and the spacing and punctuation that formatters change."""
     return re.findall(r"[^\W_]+", _PLACE.sub("", text))

@@ -10,17 +10,20 @@ from synthetic_zipf.exports.card.parts import DEFAULT_CONFIG, filled_in, key_par
 from synthetic_zipf.exports.manifest import Entry, Manifest
 
 _MAX_BYTES = 999_000  # Under 1 MB, with room for sizes that are known only once the shards are written.
-_MOST_NAMED_IN_FORMAT_1 = 128  # For more shards, its card gave a pattern.
+_MAX_LISTED_IN_FORMAT_1 = 128  # A card of format 1 used a glob pattern for a split with more shards than this.
 
 
 def updated_card(readme: Readme, before: Manifest, after: Manifest, place: str | None = None) -> bytes:
-    """Makes `readme`, which described `before`, describe `after`. Readers are told to load it from `place`."""
+    """Edits `readme` in place from describing `before` to describing `after`, and returns its new content.
+
+    `place` is the path or repo that the card's example loads from. None keeps the present one.
+    """
     gone = before.configs.keys() - after.configs.keys()
     default = readme.default_config
     needs_default = _needs_default(readme, gone)
     readme.drop_items(gone)
-    if after.configs or not readme.config_names():  # Any config that is left keeps its licence.
-        _fill_in(readme, before, after)
+    if after.configs or not readme.config_names():  # Keep the licence if only the owner's configs remain.
+        _update_generated_parts(readme, before, after)
 
     if not after.configs:
         readme.text_above = without_introduction(readme.text_above)
@@ -36,7 +39,7 @@ def updated_card(readme: Readme, before: Manifest, after: Manifest, place: str |
 
 
 def _needs_default(readme: Readme, gone: set[str]) -> bool:
-    """Whether the card is new, or loses its default config. Otherwise its owner may have chosen to have none."""
+    """Whether to choose a default config: the card is new, or loses its default. An owner may choose to have none."""
     if readme.default_config is not None:
         return readme.default_config in gone
     listed = readme.config_names()
@@ -44,8 +47,8 @@ def _needs_default(readme: Readme, gone: set[str]) -> bool:
     return not listed or was_one_deleted_by_hand
 
 
-def _fill_in(readme: Readme, before: Manifest, after: Manifest) -> None:
-    """Updates each part that still has the value which we gave it. Any other is the owner's."""
+def _update_generated_parts(readme: Readme, before: Manifest, after: Manifest) -> None:
+    """Updates each part that still has the value we generated. A part that the owner changed is left alone."""
     previous, current = filled_in(before) if readme.exists else {}, filled_in(after)
     found, skipped = parts_of(readme), {DEFAULT_CONFIG, *map(key_part, before.owner_keys)}
     for name in previous | current:
@@ -62,14 +65,15 @@ def check_card_size(card: bytes, where: str) -> None:
 
 
 def card_lists(readme: Readme, name: str, entry: Entry) -> bool:
-    """Whether the card leads `datasets` to exactly the rows of `entry`."""
+    """Whether the card's metadata makes `datasets` load exactly the rows of `entry`."""
     config, info = _differing_keys(readme, name, entry)
-    # Any further key under `configs`, such as `filters`, goes to the reader. Under `dataset_info` it changes no row.
+    # An extra key under `configs`, such as `filters`, is passed to the Parquet reader and can change the rows. An extra
+    # key under `dataset_info` cannot.
     return not config and not info & _dataset_info(name, entry).keys()
 
 
 def edited_entries(readme: Readme, manifest: Manifest) -> list[str]:
-    """A notice for each of our configs whose entries have keys that somebody added or changed."""
+    """A warning for each of our configs whose metadata has keys that somebody added or changed."""
     notices = []
     for name, entry in manifest.configs.items():
         config, info = _differing_keys(readme, name, entry)
@@ -83,10 +87,10 @@ def edited_entries(readme: Readme, manifest: Manifest) -> list[str]:
 
 
 def _differing_keys(readme: Readme, name: str, entry: Entry) -> tuple[set[str], set[str]]:
-    """Where the config's items under `configs` and under `dataset_info` are not what we write."""
+    """The keys that differ from what we write, in the config's item under `configs` and under `dataset_info`."""
     config, info = dict(readme.item("configs", name)), dict(readme.item("dataset_info", name))
     config.pop("default", None)
-    if config.get("data_files") == _data_files(name, entry, _MOST_NAMED_IN_FORMAT_1):
+    if config.get("data_files") == _data_files(name, entry, _MAX_LISTED_IN_FORMAT_1):
         config["data_files"] = _data_files(name, entry)
     with suppress(ValueError):  # A formatter may have reordered the manifest's keys.
         if json.loads(str(info.get("description"))) == json.loads(entry.description()):
@@ -102,11 +106,11 @@ def _config(name: str, entry: Entry) -> dict[str, Any]:
     return {"config_name": name, "data_files": _data_files(name, entry)}
 
 
-def _data_files(name: str, entry: Entry, most_named: int | None = None) -> list[dict[str, Any]]:
-    """Every shard by name: a stream over a pattern would not notice a lost one."""
+def _data_files(name: str, entry: Entry, max_listed: int | None = None) -> list[dict[str, Any]]:
+    """Lists every shard by name. With a glob pattern, a stream would not notice a missing shard."""
     data_files = []
     for split, shards in entry.splits.items():
-        named = most_named is None or len(shards) <= most_named
+        named = max_listed is None or len(shards) <= max_listed
         files = [shard.file for shard in shards] if named else [f"{split}-?????-of-{len(shards):05d}.parquet"]
         data_files.append({"split": split, "path": [f"{entry.directory(name)}/{file}" for file in files]})
     return data_files

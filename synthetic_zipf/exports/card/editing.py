@@ -1,4 +1,4 @@
-"""Edits a README.md that we share with its owner: our block of prose, and single items of its metadata."""
+"""Edits a README.md that its owner may also edit. Changes our generated block and single metadata items."""
 
 import io
 import re
@@ -23,7 +23,7 @@ _RESOLVER: Any = yaml.resolver.Resolver()
 
 
 class Readme:
-    """A card's metadata and prose. Comments, quoting and line ends in what we do not own are kept."""
+    """A card's metadata and prose. Comments, quoting and line endings are kept in the parts that we do not change."""
 
     def __init__(self, content: bytes, where: str) -> None:
         try:
@@ -80,7 +80,7 @@ class Readme:
 
     @property
     def block(self) -> str:
-        """The text between our markers. Setting it to nothing deletes them too, unless text stands below them."""
+        """The text between our markers. Setting it to "" also deletes the markers, unless there is text below them."""
         found = _BLOCK.match(self._block)
         return found[1].strip() if found else ""
 
@@ -108,7 +108,7 @@ class Readme:
         return [_name(item) for item in self._items("configs")]
 
     def described_names(self) -> list[str]:
-        """Every config that the metadata speaks of."""
+        """Every config under `configs` or `dataset_info`."""
         return [_name(item) for key in CONFIG_LISTS for item in self._items(key)]
 
     def item(self, key: str, name: str) -> dict[str, Any]:
@@ -145,13 +145,13 @@ class Readme:
             self._edit()[key], self.metadata[key] = _editable(value), value
 
     def to_bytes(self) -> bytes:
-        """The card as edited; nothing if it is blank. Refuses a key that stands twice, which readers disagree on."""
+        """The edited card, or b"" if it is blank. Refuses duplicate YAML keys, since parsers disagree on them."""
         editable, header = self._parsed(), self._header
         if self._is_edited:
             dumped = io.StringIO()
             if editable:
                 _round_trip().dump(editable, dumped)
-            # Comments hang on keys, so without any they must be carried over by hand.
+            # ruamel.yaml attaches comments to keys. If the old or the new metadata has no key, copy them ourselves.
             keeps_comments = editable and yaml.load(self._yaml, _LOADER)
             text = ("" if keeps_comments else "".join(re.findall(r"(?m)^#.*\n", self._yaml))) + dumped.getvalue()
             header = f"---\n{text}---\n" if text else ""
@@ -169,7 +169,10 @@ class Readme:
         return items if isinstance(items, list) else [items]
 
     def _lists(self, key: str) -> tuple[list[Any], Any]:
-        """The list `key` as it is read and as it is written. A card with one config may hold a bare item there."""
+        """The list `key` in both copies of the metadata: PyYAML's for reading, and ruamel.yaml's for writing.
+
+        A card with one config may hold a single item in place of the list. That item is wrapped in a list.
+        """
         editable = self._edit()
         if not isinstance(editable.get(key), list):
             editable[key] = [editable[key]] if editable.get(key) else []
@@ -190,6 +193,7 @@ class Readme:
 
     def _invalid(self, error: Exception) -> ValueError:
         mark = getattr(error, "problem_mark", None)
+        # The parser counts from 0, and does not see the opening --- line.
         line = f" at line {mark.line + 2}" if mark else ""
         problem = " ".join(str(getattr(error, "problem", error)).partition(" with value")[0].split())
         return ValueError(f"The metadata of {self.where} is not valid YAML{line}: {problem}.")
@@ -212,7 +216,7 @@ def _round_trip() -> YAML:
 
 
 def _editable(value: Any) -> Any:
-    """`value` with the quotes that PyYAML needs: it reads cards, and would take a bare `no` for False."""
+    """Quotes the strings that PyYAML would misread. `datasets` uses PyYAML, which reads a bare `no` as False."""
     if isinstance(value, dict):
         return {_editable(key): _editable(item) for key, item in value.items()}
     if isinstance(value, list):

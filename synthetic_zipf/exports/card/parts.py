@@ -1,6 +1,6 @@
-"""The parts of a card that belong to its owner: its text, its default config, and each key of its metadata.
+"""The parts of a card that its owner may change: the text, the default config, and each metadata key.
 
-We fill some of them in. A part is an edit where it differs from what we would write.
+We generate initial values for some of them. A part counts as edited if it differs from what we would generate.
 """
 
 from typing import Any
@@ -10,7 +10,7 @@ from synthetic_zipf.exports.card.editing import CONFIG_LISTS, Readme
 from synthetic_zipf.exports.manifest import Manifest
 
 Parts = dict[str, Any]
-"""Values by the part's name, as a message gives it. A part that is absent is None."""
+"""Values by the part's name. An absent part is None. The names appear in messages, and `publish` stores them."""
 
 TEXT_ABOVE = "the text above the generated block"
 TEXT_BELOW = "the text below the generated block"
@@ -61,7 +61,7 @@ def deleted_keys_of(readme: Readme, manifest: Manifest) -> list[str]:
 
 
 def filled_in(manifest: Manifest) -> Parts:
-    """The parts of a card that only we have written."""
+    """The parts that we generate for `manifest`, as they are in a card that nobody has edited."""
     if not manifest.configs:
         return {}
     metadata = {

@@ -1,4 +1,4 @@
-"""What the dataset card says of one source."""
+"""Renders the section of the dataset card that describes one source."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ _MAX_NAMED_CLASSES = 1024
 
 
 def card_section(source: Source, name: str) -> str:
-    """The prose for one config. Users' words appear only inside code blocks, where no markup acts."""
+    """The prose for one config. Users' words appear only inside code blocks, where Markdown is not interpreted."""
     sample_rows = min(source.num_samples, max(1, _SAMPLE_TOKENS // source.row_tokens))
     sample = source.rows("train", range(sample_rows))
     return template("section.jinja").render(
@@ -31,6 +31,6 @@ def card_section(source: Source, name: str) -> str:
 
 
 def card_features(source: Source) -> list[dict[str, Any]]:
-    """The columns, as a card spells them. None where class names would swamp it: readers then take the shards'."""
+    """The columns in the card's YAML form. Empty if there are too many class names: readers then use the shards'."""
     is_short = all(len(column.class_names) <= _MAX_NAMED_CLASSES for column in source.columns().values())
     return list(features(source)._to_yaml_list()) if is_short else []

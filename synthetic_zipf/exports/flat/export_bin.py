@@ -27,7 +27,7 @@ from synthetic_zipf.sources.language import LanguageSource
 
 _BLOCK_TOKENS = 1 << 19
 _SAMPLE_TOKENS = 1 << 17
-_WIDE_FROM = 65_500  # The vocabulary at which Megatron's own tools switch to int32.
+_INT32_FROM_VOCAB_SIZE = 65_500  # The vocabulary size at which Megatron's own tools switch to int32.
 
 
 class _Documents(NamedTuple):
@@ -53,7 +53,7 @@ def export_bin(source: Source | str, folder: str | os.PathLike[str]) -> FlatReco
     source = as_source(source)
     if not isinstance(source, LanguageSource):
         raise ValueError(f"{source.config_name} has labels, which flat files cannot hold: export it as Parquet.")
-    dtype: Width = "uint16" if source.vocab_size < _WIDE_FROM else "int32"
+    dtype: Width = "uint16" if source.vocab_size < _INT32_FROM_VOCAB_SIZE else "int32"
     target = Workspace(folder)
     rows = sum(source.split_sizes.values())
     sample = _draw(source, "train", range(source.num_samples)[: 1 + _SAMPLE_TOKENS // source.seq_len], dtype)
@@ -69,7 +69,8 @@ def export_bin(source: Source | str, folder: str | os.PathLike[str]) -> FlatReco
         record = FlatRecord(
             **describe(source), fingerprint=source.fingerprint(), dtype=dtype, splits=counts, files=files
         )
-        # In this order, the files that are present at any moment are of one export, and the description lists them.
+        # Delete the old files, write the record, and then move the new files in. If this stops at any point, all the
+        # files present belong to one export, and the record lists them.
         for file in FILES:
             (target.path / file).unlink(missing_ok=True)
         target.write(target.path / RECORD, record.to_bytes())
@@ -82,9 +83,12 @@ def _check_folder(folder: Path) -> None:
     record = FlatRecord.read(folder)
     ours = record.files.keys() - damaged(folder, record.files) if record else set()
     if theirs := [file for file in FILES if file not in ours and os.path.lexists(folder / file)]:
-        raise ValueError(f"{folder / theirs[0]} is not ours, or was changed since: move it, or use another folder.")
+        raise ValueError(
+            f"{folder / theirs[0]} was not written by export_bin, or has changed since: move it, or use another folder."
+        )
     if record is None and not Manifest.read(folder).configs:
-        # `datasets` would take train.bin for their train split. Only nanoGPT's own input may stay.
+        # Next to other data, `datasets` would load our train.bin as that data's train split. nanoGPT's input.txt is
+        # allowed.
         check_no_data((file for file in files_seen_by_datasets(folder) if file != "input.txt"), str(folder))
 
 
@@ -121,8 +125,10 @@ def _blocks(source: LanguageSource, split: str, dtype: Width) -> Generator[_Docu
 
 
 def _draw(source: LanguageSource, split: str, rows: range, dtype: Width) -> _Documents:
-    layout = {"position_ids": "int32"} if source.packed else {"attention_mask": "bool"} if source.min_seq_len else {}
-    block = source.arrays(split, rows, {"input_ids": dtype, **layout})
+    shape_columns = (
+        {"position_ids": "int32"} if source.packed else {"attention_mask": "bool"} if source.min_seq_len else {}
+    )
+    block = source.arrays(split, rows, {"input_ids": dtype, **shape_columns})
     ids = block["input_ids"].astype(np.dtype(dtype).newbyteorder("<"), copy=False)
     if source.packed:
         starts = np.flatnonzero(~continues_document(np.ones(ids.shape, np.bool_), block["position_ids"]))

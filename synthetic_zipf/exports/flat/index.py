@@ -20,7 +20,7 @@ BYTES_PER_DOCUMENT = 4 + 8 + 8
 
 
 class IndexWriter:
-    """Takes lengths as they come, and derives the rest by reading them back, so that its memory stays flat."""
+    """Appends lengths as they arrive. `finish` reads them back to compute the offsets, so memory use is constant."""
 
     def __init__(self, file: BinaryIO, dtype: Width) -> None:
         self._file, self._dtype = file, dtype

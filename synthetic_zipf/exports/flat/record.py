@@ -1,4 +1,4 @@
-"""The description that stands beside flat files. It says what they hold, and which of them are ours."""
+"""The JSON record next to flat files. It describes their source, and lists the files that `export_bin` wrote."""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -10,7 +10,7 @@ from synthetic_zipf.exports.manifest import Described, Stored
 
 RECORD = "synthetic-zipf.flat.json"
 STEMS = {"train": "train", "validation": "val", "test": "test"}
-"""Each split's file name, as nanoGPT has it."""
+"""Each split's file name, following nanoGPT."""
 FILES = [f"{stem}.{suffix}" for stem in STEMS.values() for suffix in ("bin", "idx")]
 
 Width = Literal["uint16", "int32"]
@@ -31,7 +31,7 @@ class FlatRecord(Described, Stored):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def unsigned_dtype(self) -> str:
-        """Reads the same ids, for a reader that takes only unsigned types, as OLMo-core does."""
+        """The unsigned type that reads the same ids. OLMo-core accepts only unsigned types."""
         return "uint16" if self.dtype == "uint16" else "uint32"
 
     def summary(self) -> str:
