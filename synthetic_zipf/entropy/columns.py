@@ -4,42 +4,45 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 _LAYOUT = ("attention_mask", "position_ids", "seq_lengths")
-_LONGEST_LISTING = 200
+_MAX_LISTING_CHARACTERS = 200
 
 
 class NoSuchColumnError(ValueError):
+    """A table has none of the `missing` columns. `names` are the columns that it does have."""
+
     def __init__(self, missing: Sequence[str], names: Iterable[str]) -> None:
         self.missing, self.names = missing, list(names)
         super().__init__(self.missing, self.names)
 
     def __str__(self) -> str:
         wanted = " or ".join(self.missing)
-        return f"There is no {wanted} column among {listing(self.names)}: rename the column to measure."
+        return f"There is no {wanted} column among {listing(self.names)}: rename the column that should be measured."
 
 
 def listing(names: Sequence[str]) -> str:
     """The names, cut to fit in a message."""
     text = str(list(names))
-    return text if len(text) <= _LONGEST_LISTING else f"{text[:_LONGEST_LISTING]}...]"
+    return text if len(text) <= _MAX_LISTING_CHARACTERS else f"{text[:_MAX_LISTING_CHARACTERS]}...]"
 
 
 class ColumnBatch(NamedTuple):
-    """Rows of text or token ids, from the column `name` if they had one, and the columns that lay them out."""
+    """Some rows of text or token ids, with the layout columns that mark their padding and their documents."""
 
     name: str | None
+    """The column that `values` came from, or None if the input has no columns."""
     values: Any
     attention_mask: Any = None
     position_ids: Any = None
     seq_lengths: Any = None
     """The lengths of the documents in each row, as TRL packs them."""
     extra: tuple[Any, ...] = ()
-    """The cells of any further columns that were asked for."""
+    """The other columns that were asked for. `fit` joins their text to that of `values`."""
     continues: bool = False
-    """Whether the first row carries on from the batch before."""
+    """Whether the first row continues the last row of the previous batch."""
 
     @property
     def row_count(self) -> int:
-        """Of the longest column. That another is shorter is refused once it is read."""
+        """The length of the longest column. If another is shorter, that is refused later, when it is read."""
         columns = (self.values, self.attention_mask, self.position_ids, self.seq_lengths, *self.extra)
         return max(len(column) for column in columns if column is not None)
 
@@ -53,7 +56,7 @@ class ChosenColumns(NamedTuple):
 
     name: str
     layout: dict[str, str]
-    """The column for each of a batch's `attention_mask`, `position_ids` and `seq_lengths` that the table has."""
+    """Maps `attention_mask`, `position_ids` and `seq_lengths` to their names in the table, where it has them."""
     extra: Sequence[str]
 
     @property
@@ -61,6 +64,8 @@ class ChosenColumns(NamedTuple):
         return list(dict.fromkeys([self.name, *self.layout.values(), *self.extra]))
 
     def batch(self, table: Any) -> ColumnBatch:
+        """These columns of `table`. A column that is a single string becomes one row."""
+
         def cells(name: str) -> Any:
             return [table[name]] if isinstance(table[name], str) else table[name]
 
@@ -69,15 +74,20 @@ class ChosenColumns(NamedTuple):
 
 
 class WantedColumns(NamedTuple):
-    """The first of `options` that a table has is read, and beside it each of `extra`."""
+    """Which columns to read: the first of `options` that a table has, and every one of `extra`."""
 
     options: Sequence[str]
     extra: Sequence[str] = ()
 
     def first_in(self, names: Any) -> str | None:
-        return next((name for name in self.options if name in names), None)
+        """The first of `options` that is in `names`, if any."""
+        for name in self.options:
+            if name in names:
+                return name
+        return None
 
     def choose(self, names: Iterable[str]) -> ChosenColumns:
+        """The columns to read from a table with these `names`. Refuses one that is missing or appears twice."""
         names = list(names)
         name = self.first_in(names)
         if name is None:
@@ -88,6 +98,7 @@ class WantedColumns(NamedTuple):
             if names.count(column) > 1:
                 raise ValueError(f"Several columns are named {column}: keep one.")
         if not name.endswith("input_ids") and "input_ids" in names:
-            return ChosenColumns(name, {}, self.extra)  # The mask is that of input_ids.
+            return ChosenColumns(name, {}, self.extra)  # The mask belongs to input_ids, not to this column.
+        # `decoder_input_ids` goes with `decoder_attention_mask`, and so on.
         prefix = name.removesuffix("input_ids") if name.endswith("input_ids") else ""
         return ChosenColumns(name, {role: prefix + role for role in _LAYOUT if prefix + role in names}, self.extra)

@@ -1,4 +1,4 @@
-"""Groups rows into batches by what they hold, so that long rows take bounded memory and short ones little time.
+"""Groups rows into batches by total size, so that long rows fit in memory and short rows are read quickly.
 
 A row's size is its number of tokens or characters.
 """
@@ -12,34 +12,39 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from synthetic_zipf.entropy.columns import ColumnBatch
+from synthetic_zipf.entropy.value_types import arrow_chunks, is_arrow, is_numeric_array, is_single_row
 from synthetic_zipf.sampling.draws import Indices
 
 T = TypeVar("T")
 
 BATCH_TOKENS = 1 << 20
 MAX_BATCH_ROWS = 1 << 10
-_MOST_UNSEEN_ROWS = 1 << 8  # They may all turn out to be long.
-_DEEPEST = 4  # A list of messages, one message, its list of parts, and one part.
-_NUMBERS, _TEXTS = (int, float, np.number), (str, bytes)
+_MAX_FETCHED_ROWS = 1 << 8  # Lower than MAX_BATCH_ROWS, since rows that we have not yet seen may all be long.
+_SMALL_ARRAY_VALUES = 1 << 16  # Splitting a smaller array would cost time and save no memory.
+_MAX_DEPTH = 4  # Enough for a chat: its list of messages, one message, that message's list of parts, and one part.
+_NUMBERS, _TEXTS, _SEQUENCES = (int, float, np.number), (str, bytes), (list, tuple)
 
 
 def rows_to_fetch(expected_size: float) -> int:
-    """How many rows to take at once where their sizes are known only afterwards."""
-    return int(min(_MOST_UNSEEN_ROWS, max(1, BATCH_TOKENS // max(1, expected_size))))
+    """How many rows to fetch in one call, where their real sizes are known only after the call."""
+    return int(min(_MAX_FETCHED_ROWS, max(1, BATCH_TOKENS // max(1, expected_size))))
 
 
-def size_of(row: Any, depth: int = _DEEPEST) -> int:
-    """The size of a text, a list, an array or a record of those."""
-    if row is None or isinstance(row, _NUMBERS):
-        return 1
+def size_of(row: Any, depth: int = _MAX_DEPTH) -> int:
+    """The size of a text, a list, an array or a dict of those. Looks at most `depth` levels into it."""
     if isinstance(row, _TEXTS):
         return len(row)
-    if isinstance(row, list | tuple):
+    if isinstance(row, _SEQUENCES):
         is_nested = depth and row and not isinstance(row[0], _NUMBERS)
         return sum(size_of(item, depth - 1) for item in row) if is_nested else len(row)
+    if row is None or isinstance(row, _NUMBERS):
+        return 1
+    if (shape := getattr(row, "shape", None)) is not None:
+        return math.prod(shape)
     if isinstance(row, Mapping) and depth:
         return sum(size_of(cell, depth - 1) for cell in row.values())
-    return math.prod(getattr(row, "shape", ()))
+    return 1
 
 
 def take_batch(first: T, rows: Iterator[T], size: Callable[[T], int] = size_of) -> list[T]:
@@ -54,8 +59,32 @@ def take_batch(first: T, rows: Iterator[T], size: Callable[[T], int] = size_of) 
     return batch
 
 
-def batch_slices(sizes: Indices) -> list[slice]:
-    """Cuts rows of these sizes into batches. Each is under `BATCH_TOKENS` without its last row."""
+def split_batch(batch: ColumnBatch) -> Iterator[ColumnBatch]:
+    """Splits a large batch between rows, so that no later step copies all of it."""
+    is_small = is_numeric_array(batch.values) and math.prod(batch.values.shape) <= _SMALL_ARRAY_VALUES
+    if is_small or is_single_row(batch.values):
+        yield batch
+        return
+    for start in range(0, batch.row_count, MAX_BATCH_ROWS):
+        part = batch.rows(slice(start, start + MAX_BATCH_ROWS))
+        yield from map(part.rows, _batch_slices(row_sizes(part)))
+
+
+def row_sizes(batch: ColumnBatch) -> Indices:
+    """The size of each row, added up over the main column and the extra ones."""
+    total = np.zeros(batch.row_count, np.int64)
+    for column in (batch.values, *batch.extra):
+        if is_numeric_array(column):
+            total += math.prod(column.shape[1:])
+        elif is_arrow(column):
+            total[: len(column)] += arrow_sizes(arrow_chunks(column))
+        else:
+            total[: len(column)] += np.fromiter(map(size_of, column), np.int64)
+    return total
+
+
+def _batch_slices(sizes: Indices) -> list[slice]:
+    """Groups rows of these sizes into batches. Without its last row, each batch is smaller than `BATCH_TOKENS`."""
     batch_of_row = (sizes.cumsum() - sizes) // BATCH_TOKENS
     cuts = np.flatnonzero(np.diff(batch_of_row)) + 1
     return [slice(start, stop) for start, stop in pairwise([0, *cuts.tolist(), None])]
@@ -87,6 +116,9 @@ def _numbers(column: pa.ChunkedArray) -> Indices:
 
 
 def _view_lengths(texts: pa.Array) -> Indices:
-    """pyarrow has no function for this type, in which Polars keeps text. Each view is four int32s, the length first."""
+    """The lengths of a `string_view` array, the type in which Polars keeps text.
+
+    pyarrow has no function for this. Each view is four int32 values, and the first is the length.
+    """
     views = np.frombuffer(texts.buffers()[1] or b"", np.int32).reshape(-1, 4)
     return views[texts.offset : texts.offset + len(texts), 0].astype(np.int64)

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from synthetic_zipf.entropy.blocks import is_missing, is_text
+from synthetic_zipf.entropy.blocks import is_text
 from synthetic_zipf.entropy.columns import ColumnBatch
-from synthetic_zipf.entropy.containers import arrow_array, is_arrow, is_numeric_array
+from synthetic_zipf.entropy.value_types import arrow_array, is_arrow, is_missing, is_numeric_array
 
 _BETWEEN_PARTS = "\n"
 _TEXT_KEYS = ("content", "value", "parts", "text")  # Where a message has its text, in the forms that are in use.

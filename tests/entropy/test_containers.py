@@ -1,6 +1,7 @@
 """Whatever holds the rows, `measure` gives one answer or a refusal."""
 
 import itertools
+from unittest import mock
 
 import datasets
 import numpy as np
@@ -10,11 +11,13 @@ import pyarrow as pa
 import pyarrow.dataset
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from support import records
 from torch.utils.data import DataLoader, Subset, TensorDataset
 
 import synthetic_zipf as sz
-from synthetic_zipf.entropy import containers, sizes
+from synthetic_zipf.entropy import sizes
 from synthetic_zipf.training import TorchDataset
 
 PADDED = sz.Markov(vocab_size=16, seq_len=12, min_seq_len=2, num_samples=50, num_eval_samples=0)
@@ -141,6 +144,86 @@ def test_batches_from_a_loader_are_rows():
     assert same(DataLoader([{"text": "a b"}, {"text": "b"}, {"text": "c"}], batch_size=2), [[0, 1], [1], [2]])
 
 
+def padded(rows, fill):
+    width = max(map(len, rows))
+    return np.array([row + [fill] * (width - len(row)) for row in rows])
+
+
+def with_mask(rows):
+    return {"input_ids": padded(rows, 0), "attention_mask": padded([[1] * len(row) for row in rows], 0)}
+
+
+def as_lists(columns):
+    return {name: column.tolist() for name, column in columns.items()}
+
+
+BATCH_FORMS = {
+    "array": lambda rows: padded(rows, -100),
+    "tensor": lambda rows: torch.tensor(padded(rows, -100)),
+    "padded lists": lambda rows: padded(rows, -100).tolist(),
+    "ragged lists": list,
+    "dict of arrays": with_mask,
+    "dict of lists": lambda rows: as_lists(with_mask(rows)),
+    "pandas": lambda rows: pd.DataFrame({"input_ids": rows}),
+    "polars": lambda rows: pl.DataFrame(as_lists(with_mask(rows))),
+    "arrow": lambda rows: pa.table(as_lists(with_mask(rows))),
+    "dataset": lambda rows: datasets.Dataset(pa.table({"input_ids": rows}), fingerprint="rows"),
+}
+ROW_FORMS = {
+    "list": list,
+    "tuple": tuple,
+    "array": np.array,
+    "tensor": torch.tensor,
+    "record": lambda row: {"input_ids": row},
+    "padded record": lambda row: {"input_ids": [0, *row], "attention_mask": [0] + [1] * len(row)},
+}
+# No id is 1, because a batch of only 0 and 1 is refused as a mask.
+ROW = st.lists(st.sampled_from([0, 2, 3, 70_000]), min_size=1, max_size=6)
+
+
+@settings(max_examples=100, derandomize=True)
+@given(
+    groups=st.lists(st.lists(ROW, min_size=1, max_size=6), min_size=1, max_size=7),
+    outer=st.sampled_from([list, tuple, iter]),
+    batch_tokens=st.sampled_from([5, 1 << 20]),
+    random=st.randoms(),
+)
+def test_the_figures_do_not_depend_on_the_container_or_the_batches(groups, outer, batch_tokens, random):
+    rows = list(itertools.chain(*groups))
+    expected = sz.measure(rows)
+    inputs = {f"one {name}": form(rows) for name, form in BATCH_FORMS.items()}
+    inputs |= {f"batches as {name}": outer(map(form, groups)) for name, form in BATCH_FORMS.items()}
+    inputs |= {f"rows as {name}": outer(map(form, rows)) for name, form in ROW_FORMS.items()}
+    inputs["batches of mixed forms"] = outer(random.choice([*BATCH_FORMS.values()])(group) for group in groups)
+    inputs["rows of mixed forms"] = outer(random.choice([*ROW_FORMS.values()])(row) for row in rows)
+    with mock.patch.object(sizes, "BATCH_TOKENS", batch_tokens):
+        assert [name for name, data in inputs.items() if sz.measure(data) != expected] == []
+
+
+@given(st.lists(st.lists(st.none() | st.text("ab ", max_size=8), max_size=6), max_size=7))
+def test_the_figures_of_text_do_not_depend_on_the_batches(groups):
+    groups = [*groups, ["a b"]]
+    texts = list(itertools.chain(*groups))
+    columns = [{"text": group} for group in groups]
+    for data in ({"text": texts}, [{"text": text} for text in texts], columns, map(pa.table, columns)):
+        assert sz.measure(data) == sz.measure(texts)
+
+
+@pytest.mark.parametrize("count", range(1, 7))
+def test_any_number_of_equal_batches_or_rows(count):
+    ids = IDS[: 8 * count]
+    for data in (ids.split(8), list(ids.split(8)), ids.reshape(count, 8, -1).tolist(), [*ids.reshape(8, count, -1)]):
+        assert same(data, ids)
+    assert same(ids.reshape(8, count, -1).tolist(), ids)
+    assert same(ids[:count].unbind(), ids[:count])
+
+
+def test_a_row_of_zeros_and_ones_among_others_is_no_mask():
+    ids = np.arange(30).reshape(3, 5, 2)
+    for data in (ids.tolist(), list(ids), list(ids.reshape(-1, 2))):
+        assert same(data, ids)
+
+
 @pytest.mark.parametrize("before", [1, 18])
 def test_a_mask_counts_wherever_it_first_appears(before):
     unmasked, masked = [{"input_ids": [1]}] * before, [{"input_ids": [1, 0], "attention_mask": [1, 0]}]
@@ -178,7 +261,7 @@ def test_single_tokens_are_read_a_block_at_a_time(monkeypatch):
 
 
 def test_a_column_is_looked_for_in_many_records_but_not_for_ever(monkeypatch):
-    monkeypatch.setattr(containers, "_RECORDS_TO_SEARCH", 100)
+    monkeypatch.setattr("synthetic_zipf.entropy.records._RECORDS_TO_SEARCH", 100)
     assert same([{"other": 1}] * 50 + [{"text": "a b a"}], [0, 1, 0])
     with pytest.raises(ValueError, match=r"no input_ids or text column among \['other'\]"):
         sz.measure(itertools.repeat({"other": 1}))
@@ -227,12 +310,20 @@ def test_text_in_any_column():
         TensorDataset(IDS, MASK)[0],
         TensorDataset(IDS, MASK)[:],
         [IDS, IDS, MASK],
+        [IDS, MASK, IDS, IDS, IDS],
+        [IDS, MASK.float()],
+        [IDS, MASK[:, 0] + 2],
+        [torch.nn.functional.pad(column[:1], (500, 0)) for column in (IDS, MASK)],
+        [[ids, mask, ids, ids, ids] for ids, mask in zip(IDS.tolist(), MASK.tolist(), strict=True)],
+        [[ids, 1] for ids in DOCUMENTS],
+        [[1, ids] for ids in DOCUMENTS],
+        [DOCUMENTS[0], (IDS[0], MASK[0])],
         list(zip(IDS.tolist(), MASK.tolist(), strict=True)),
         [list(pair) for pair in zip(IDS.tolist(), MASK.tolist(), strict=True)],
         TensorDataset(IDS.flatten(), MASK.flatten()),
         DataLoader(IDS.tolist(), batch_size=8),
     ],
-    ids=range(11),
+    ids=range(19),
 )
 def test_columns_without_names_are_refused(data):
     with pytest.raises(ValueError, match="columns without names"):
@@ -244,11 +335,19 @@ def test_columns_without_names_are_refused(data):
     [
         (np.ones(3), "integers"),
         ([0.5, 1.5], "integers"),
+        *(([[0.5] * count], "integers") for count in (1, 2, 5)),
         (torch.ones(3, dtype=torch.bfloat16), "integers"),
         (pa.table({"input_ids": [[1, None]]}), "has a null"),
         (pa.table({"input_ids": [1, 2]}), "list of integers in each row"),
         ([{"input_ids": 1}], "in each row"),
         ([[1], 2], "mixes rows and single ids"),
+        ([[1]] * 17 + [2], "mixes rows and single ids"),
+        ([2, [1]], "mixes rows and single ids"),
+        (["a", [1]], "mixes text and token ids"),
+        (["a"] * 17 + [[1]], "mixes text and token ids"),
+        ([{"text": ["a"]}, {"input_ids": [[1]]}], "mixes text and token ids"),
+        ([{"text": "a"}] * 17 + [{"input_ids": [1]}], "later ones have input_ids"),
+        *(([["a"] * count], "list of strings") for count in (1, 2, 5)),
         ({"tokens": [1]}, "no input_ids or text"),
         (pl.DataFrame({"tokens": [[1]]}), "no input_ids or text"),
         ({"input_ids": {0: [1, 2]}}, "must hold rows"),
@@ -259,7 +358,7 @@ def test_columns_without_names_are_refused(data):
         ({"input_ids": [[1, 2], [3]], "seq_lengths": [[1], [1, 1]]}, "add up"),
         ({"input_ids": [[1, 2]], "attention_mask": [[1]]}, "differ in shape"),
         ({"input_ids": [[1]] * 17, "attention_mask": [[1]] * 18}, "differ in shape"),
-        (DataLoader([{"input_ids": row} for row in IDS.tolist()], batch_size=8), "on their side"),
+        (DataLoader([{"input_ids": row} for row in IDS.tolist()], batch_size=8), "transposes rows"),
         ("some text", "list of texts"),
         (sz.Zipf(), "metrics"),
         (None, "cannot be measured"),

@@ -50,6 +50,11 @@ def test_batches_are_sized_by_their_contents(holder, lengths, monkeypatch):
         assert len(found) < 60
 
 
+def test_a_large_array_in_a_list_is_split_too(monkeypatch):
+    monkeypatch.setattr(sizes, "BATCH_TOKENS", BUDGET)
+    assert max(np.size(batch.values) for batch in batches([np.full((1000, 100), 2)] * 2)) <= BUDGET
+
+
 def plain(cell):
     return cell.as_py() if isinstance(cell, pa.Scalar) else cell
 
