@@ -18,7 +18,11 @@ if TYPE_CHECKING:
 
 
 class _TokenDataset(TorchDataset):
-    """A whole column is drawn when it is first asked for, and kept. Items then come from it, with any edits."""
+    """Has `input_ids`, `attention_mask` and `labels` as tensor attributes.
+
+    Each is drawn in full on first use, and cached. After that, items are read from the cached tensor, so they show any
+    changes that the user makes to it.
+    """
 
     def __init__(self, source: TokenSource, seed: Seed, split: str) -> None:
         self.num_samples, self.seq_len, self.vocab_size = source.num_samples, source.seq_len, source.vocab_size
@@ -43,7 +47,7 @@ class _TokenDataset(TorchDataset):
 
     def _read(self, rows: range | Indices) -> Rows:
         arrays = super()._read(rows)
-        for name in arrays.keys() & vars(self).keys():
+        for name in arrays.keys() & vars(self).keys():  # `cached_property` keeps its values in `vars(self)`.
             arrays[name] = np.asarray(vars(self)[name]).take(rows, axis=0)
         return arrays
 

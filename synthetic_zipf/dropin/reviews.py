@@ -14,7 +14,7 @@ from synthetic_zipf.sources.configs.reviews.domain_text import DomainText
 from synthetic_zipf.sources.configs.reviews.domains import built_in_domains
 
 DEFAULT_DOMAINS: dict[str, dict[str, list[str]]] = {name: d.word_lists() for name, d in built_in_domains().items()}
-"""The built-in word lists. Edits to this dict reach the two functions below, and nothing else."""
+"""The built-in word lists. Edits to this dict affect only `generate_synthetic_data` and `run_universal_generation`."""
 
 _COLUMNS = ["text", "label"]
 
@@ -32,7 +32,7 @@ def generate_synthetic_data(
     `domain` is a name, or anything else that `DomainText` takes as `domains`. Files of other sizes are by default
     drawn independently, so they share a review only by chance. Files of another `split` never do.
     """
-    source = DomainText(num_samples=num_samples, domains=_looked_up(domain))
+    source = DomainText(num_samples=num_samples, domains=_with_default_word_lists(domain))
     source = source.replace(seed=chosen_seed(seed, seed_of_sizes(source.num_samples, len(source.domains))))
     reviews = _reviews(source, split, source.num_samples)[_COLUMNS]
     _write_csv(reviews, Path(output_path))
@@ -47,14 +47,15 @@ def run_universal_generation(
     *,
     split: str = "train",
 ) -> pd.DataFrame:
-    """The shuffled union of that many reviews from each domain.
+    """`total_samples_per_domain` reviews from each domain, shuffled together.
 
-    Writes it to `combined_master_dataset.csv` in `output_dir`, and each domain's reviews to `data_<domain>.csv`.
+    Writes them to `combined_master_dataset.csv` in `output_dir`, and each domain's reviews to `data_<domain>.csv`.
     """
     per_domain = check_whole("total_samples_per_domain", total_samples_per_domain, 1, MAX_SPLIT_TOKENS)
-    source = DomainText(domains=DEFAULT_DOMAINS if domains is None else _looked_up(domains))
+    source = DomainText(domains=DEFAULT_DOMAINS if domains is None else _with_default_word_lists(domains))
     source = source.replace(seed=chosen_seed(seed, seed_of_sizes(per_domain, len(source.domains))))
-    # Each block of rows is a shuffle of two reviews per domain, one of each label; an odd count drops one of the last.
+    # Rows come in shuffled blocks, with one review of each label from each domain. So draw whole blocks, and if the
+    # count is odd, drop each domain's last review.
     count = (per_domain + per_domain % 2) * len(source.domains)
     reviews = _reviews(source, split, count).groupby("domain").head(per_domain)
     for name, rows in reviews.groupby("domain"):
@@ -68,9 +69,10 @@ def _reviews(source: DomainText, split: str, count: int) -> pd.DataFrame:
     return pd.DataFrame(source.replace(num_samples=count, num_eval_samples=count).rows(split, range(count)))
 
 
-def _looked_up(domains: Any) -> Any:
+def _with_default_word_lists(domains: Any) -> Any:
+    """Replaces each name that is in `DEFAULT_DOMAINS` by its word lists there, so that the user's edits apply."""
     if isinstance(domains, list | tuple):
-        return [_looked_up(item) for item in domains]
+        return [_with_default_word_lists(item) for item in domains]
     for name, word_lists in DEFAULT_DOMAINS.items():
         if isinstance(domains, str) and name.lower() == domains.strip().lower():
             return {name: word_lists}

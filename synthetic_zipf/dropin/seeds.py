@@ -11,8 +11,9 @@ Seed = int | Literal["auto"] | None
 
 
 def seed_of_sizes(*sizes: int) -> int:
-    """The seed that "auto" stands for. At one fixed seed, a small dataset would be the start of a larger one.
+    """The seed that "auto" stands for: a hash of the dataset's sizes.
 
+    With one fixed seed, a small test set would be the first rows of a larger training set.
     Users' rows depend on this formula, so it must not change.
     """
     digest = hashlib.sha256(" ".join(map(str, sizes)).encode()).digest()
@@ -20,7 +21,7 @@ def seed_of_sizes(*sizes: int) -> int:
 
 
 def chosen_seed(seed: Seed, automatic: int) -> int:
-    """A number as it is, `automatic` for "auto", and for None a draw from torch's global generator."""
+    """The seed to use: `seed` if it is a number, `automatic` for "auto", or for None a draw from torch's generator."""
     if seed is None:
         with needs_extra("torch"):
             import torch

@@ -58,14 +58,17 @@ def compute_empirical_entropy(tokens: Any, vocab_size: int = 32000) -> float:
 def _draw(seed: Seed, *key: Any) -> "torch.Tensor":
     try:
         drawer = _drawer(*key)
-    except TypeError:  # A value that cannot be hashed is no number, and the source will say which.
+    except TypeError:  # An argument cannot be hashed, so it is invalid. Skip the cache, and let the source name it.
         drawer = _drawer.__wrapped__(*key)
     return drawer(seed)
 
 
 @lru_cache(maxsize=8, typed=True)
 def _drawer(config: type[TokenSource], *values: Any) -> Callable[[Seed], "torch.Tensor"]:
-    """All of a call that does not depend on the seed, which a training loop changes at each step."""
+    """A function from a seed to tokens, for a config and its parameters in the order of `_PARAMETERS`.
+
+    It is cached because a training loop calls with the same parameters and a new seed at every step.
+    """
     with needs_extra("torch"):
         from torch import from_numpy
 

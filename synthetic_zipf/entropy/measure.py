@@ -13,23 +13,24 @@ from synthetic_zipf.parameters.numbers import check_whole
 from synthetic_zipf.sampling.information import entropy_bits
 
 MAX_BIGRAM_TOKENS = 10**8
-"""Distinct pairs keep growing with the sample, so only this many tokens count towards the second entropy."""
+"""Only this many tokens count towards the bigram entropy, since its memory grows with the number of distinct pairs."""
 
+_MAX_TOKEN_LIMIT = 10**15  # The highest `max_tokens` that is accepted.
 _NO_TOKENS = "There are no tokens to measure: the input is empty, or every position is masked or -100."
 
 
 def measure(data: Any, max_tokens: int | None = None) -> dict[str, Any]:
     """The entropy of the tokens in `data`, alone and given the previous token, and how they repeat.
 
-    `data` is token ids as an array, a tensor or lists, or any dataset, table or batch with `input_ids` or `text`. Pass
-    padded rows with their `attention_mask`, and packed rows with their `position_ids`. A `DatasetDict` gives one result
-    per split. Both entropies are biased low on a small sample, the second far more so.
+    `data` is an array or a tensor of token ids; a dict, table or dataset with `input_ids` or `text`; or any iterable of
+    rows, texts or batches. Pass padded rows with their `attention_mask`, and packed rows with their `position_ids`. A
+    `DatasetDict` gives one result per split. Both entropies are biased low on a small sample, the second far more so.
 
     >>> measured = sz.measure({"input_ids": [[5, 6, 5, 6, 0]], "attention_mask": [[1, 1, 1, 1, 0]]})
     >>> measured["tokens"], measured["unigram_entropy_bits"], measured["repeated_share"][1]
     (4, 1.0, 0.5)
     """
-    max_tokens = None if max_tokens is None else check_whole("max_tokens", max_tokens, 1, 10**15)
+    max_tokens = None if max_tokens is None else check_whole("max_tokens", max_tokens, 1, _MAX_TOKEN_LIMIT)
     datasets = sys.modules.get("datasets")
     if datasets and isinstance(data, datasets.DatasetDict | datasets.IterableDatasetDict):
         return {str(name): measure(split, max_tokens) for name, split in data.items()}
@@ -37,6 +38,7 @@ def measure(data: Any, max_tokens: int | None = None) -> dict[str, Any]:
 
 
 def measure_blocks(parts: Iterable[Block], max_tokens: int | None = None) -> dict[str, Any]:
+    """The result of `measure`, for tokens that are already in blocks."""
     singles, pairs, windows = TokenCounts(), PairCounts(), WindowCounts()
     tokens = 0
     for block in parts:
@@ -64,7 +66,7 @@ def measure_blocks(parts: Iterable[Block], max_tokens: int | None = None) -> dic
 
 
 def unigram_entropy_bits(data: Any) -> float:
-    """The first of `measure`'s entropies alone, which is much quicker."""
+    """Only the `unigram_entropy_bits` of `measure`, which is much faster than computing every figure."""
     singles = TokenCounts()
     for ids in bare_ids(data):
         singles.add(ids)

@@ -11,7 +11,7 @@ from synthetic_zipf.fitting.formats import CODECS, CorpusFile
 from synthetic_zipf.foundations.refusals import not_allowed
 
 _BUFFER_BYTES = 1 << 16
-_HEAD_BYTES = 64
+_HEAD_BYTES = 64  # Checked for a byte-order mark, and for zero bytes.
 
 ENCODING_ADVICE = (
     "name its encoding with --encoding (or encoding=), as in cp1252 or utf-16-le, or save it as UTF-8. "
@@ -31,9 +31,9 @@ def checked_encoding(name: str | None) -> str:
 
 
 def as_text(stream: pa.NativeFile, file: CorpusFile) -> TextIO:
-    """`stream` in the encoding of its byte-order mark, which is left out, or else in the file's."""
+    """`stream` as text. A byte-order mark decides the encoding, and is skipped. Otherwise `file.encoding` is used."""
     raw = io.BufferedReader(stream, _BUFFER_BYTES)
-    if file.encoding.startswith("utf-32"):  # Its mark begins as that of UTF-16 does.
+    if file.encoding.startswith("utf-32"):  # Its byte-order mark would be mistaken for that of UTF-16.
         return io.TextIOWrapper(raw, file.encoding)
     named = webencodings.Encoding(file.encoding, codecs.lookup(file.encoding))
     head, found = webencodings.decode(raw.peek()[:_HEAD_BYTES], named)

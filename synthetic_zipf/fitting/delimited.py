@@ -1,6 +1,7 @@
 """Reads columns of text from a CSV or TSV file.
 
-pyarrow's reader does not check quotes: it takes all the rows after a stray one for a single cell.
+We use Python's `csv` because pyarrow's reader does not check quotes. After a stray quote, it reads all the remaining
+rows as a single cell.
 """
 
 import csv
@@ -19,17 +20,19 @@ _MAX_ROW_CHARACTERS = 1 << 25
 def read_columns(
     text: TextIO, reopen: Callable[[], TextIO], format: str, wanted: WantedColumns
 ) -> Iterator[ColumnBatch]:
-    """The cells of the `wanted` columns, a few rows at a time. `reopen` gives `text` again, to look ahead."""
+    """The cells of the `wanted` columns, a few rows at a time. `reopen` opens the file again, to look ahead."""
     with reopen() as ahead:
         header = find_header(ahead, format, wanted)
     if header is None:
         return
-    with reopen() as ahead:  # Many TSV files quote nothing, so there a quote may be mere text.
-        is_quoted = header.delimiter != "\t" or _reads_through(_batched(_rows(ahead, header, True)))
-    name = header.headings[header.places[0]].strip()
+    # Many TSV files use no quoting. So if a TSV does not parse with quoting, its quotes are read as ordinary text.
+    with reopen() as ahead:
+        is_quoted = header.delimiter != "\t" or _parses_to_the_end(_batched(_rows(ahead, header, True)))
+    name = header.headings[header.column_indices[0]].strip()
     for number, rows in enumerate(_batched(_rows(text, header, is_quoted))):
-        columns = [[row[place] for row in rows] for place in header.places]
-        if number == 0 and not wanted.extra:  # Beside a question, a number is its answer.
+        columns = [[row[index] for row in rows] for index in header.column_indices]
+        # When columns are joined, one of numbers is fine: it may hold the answers to questions in another.
+        if number == 0 and not wanted.extra:
             _check_not_numbers(name, columns[0])
         yield ColumnBatch(name, columns[0], extra=tuple(columns[1:]))
 
@@ -42,10 +45,11 @@ def _check_not_numbers(name: str, cells: list[str]) -> None:
 def _rows(text: TextIO, header: Header, is_quoted: bool) -> Iterator[list[str]]:
     """Each row below the header, without blank lines."""
     skipped, width = header.lines_above, len(header.headings)
-    line, room = skipped + 1, _MAX_ROW_CHARACTERS  # Where the row that is being read began, and what it may still take.
+    line = skipped + 1  # The line on which the current row began.
+    room = _MAX_ROW_CHARACTERS  # How many more characters the current row may have.
 
     def lines() -> Iterator[str]:
-        """`csv` itself would read a line of any length, and gather any number of them into a row."""
+        """The lines, with a limit on each row's size. `csv` itself has none, and could fill the memory."""
         nonlocal room
         while part := text.readline(room + 1):
             room -= len(part)
@@ -57,7 +61,7 @@ def _rows(text: TextIO, header: Header, is_quoted: bool) -> Iterator[list[str]]:
         islice(lines(), skipped, None),
         delimiter=header.delimiter,
         quoting=csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE,
-        skipinitialspace=header.headings[-1].startswith(" "),  # Typed as `id, text`.
+        skipinitialspace=header.headings[-1].startswith(" "),  # The header is written as `id, text`.
         strict=True,
     )
     try:
@@ -77,13 +81,13 @@ def _rows(text: TextIO, header: Header, is_quoted: bool) -> Iterator[list[str]]:
             cause = "is past the limit of 2^23 characters, or whose quote is never closed: use JSON Lines."
             raise ValueError(f"the row at line {line} has a cell that {cause}") from None
         raise ValueError(
-            f"the row at line {line} has a quoted cell that is not closed as in CSV: "
+            f"the row at line {line} has a quoted cell that is not closed correctly: "
             "end the cell with a quote, and double each quote within it."
         ) from None
 
 
 def _batched(rows: Iterator[list[str]]) -> Iterator[list[list[str]]]:
-    """The limit on a cell is the whole process's, so it is raised only while a batch is read."""
+    """Groups rows into batches. `csv.field_size_limit` is global, so it is raised only while a batch is read."""
     while True:
         usual_limit = csv.field_size_limit(_MAX_CELL_CHARACTERS)
         try:
@@ -96,7 +100,7 @@ def _batched(rows: Iterator[list[str]]) -> Iterator[list[list[str]]]:
         yield batch
 
 
-def _reads_through(batches: Iterator[list[list[str]]]) -> bool:
+def _parses_to_the_end(batches: Iterator[list[list[str]]]) -> bool:
     try:
         for _ in batches:
             pass

@@ -1,4 +1,4 @@
-"""`fit`: finds the parameters at which a synthetic sample measures as the corpus does."""
+"""`fit`: finds the parameters whose samples have the same statistics as a corpus."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -30,9 +30,9 @@ def fit(
 
     `corpus` is a file, a folder, a glob or a list of them; or a dataset, a stream or a table. `column` holds text,
     chat messages or token ids, and by default is `text`, `input_ids` or `messages`. A list of columns is joined, row
-    by row. `format` is for files whose names do not tell it, and `encoding` for text that is not UTF-8 and has no
-    byte-order mark. Text needs `tokenizer`: a Hub name, a local file or folder, or a fast tokenizer. The source is
-    safe for it.
+    by row. `format` is for files whose names do not show it, and `encoding` for text that is not UTF-8 and has no
+    byte-order mark. Text needs `tokenizer`: a Hub name, a local file or folder, or a fast tokenizer. The source draws
+    none of its special or added tokens.
 
     `config="recall"` gives a `Recall` with a `curve`, and `config="markov"` a `Markov` with one power law. Either
     holds a few dozen numbers at most, and no token or text of the corpus.
@@ -61,19 +61,20 @@ def fit(
     real, lengths = Profile.of([tokens]), window_lengths(tokens.continues)
     if real.figures["distinct_tokens"] == 1:
         raise ValueError(
-            f"Every token is id {tokens.ids[0]}, so there is no law to fit: check the tokenizer and column."
+            f"Every token is id {tokens.ids[0]}, so there is no distribution to fit: check the tokenizer and column."
         )
     if real.figures["bigram_entropy_bits"] is None:
         raise ValueError("No document has two tokens, so there is no context to fit.")
 
     source = methods[config].search(vocabulary, real, lengths)
-    synthetic = Profile.of(draw_twin(source, lengths, "validation"))  # Not the rows that the search tuned on.
+    synthetic = Profile.of(draw_twin(source, lengths, "validation"))  # Fresh rows, which the search has not seen.
     return Fit(
         source, real.figures, synthetic.figures, real.curve, synthetic.curve, methods[config].TOLERANCES, coverage
     )
 
 
 def wanted_columns(column: Any, has_tokenizer: bool) -> WantedColumns:
+    """The columns to read, from the `column` argument of `fit`. Without a tokenizer, ids are preferred to text."""
     if column is None:
         return WantedColumns(["text", "input_ids", "messages"] if has_tokenizer else ["input_ids", "text", "messages"])
     names = [column] if isinstance(column, str) else column
@@ -83,10 +84,12 @@ def wanted_columns(column: Any, has_tokenizer: bool) -> WantedColumns:
 
 
 def _vocabulary(tokens: Block, of_tokenizer: dict[str, Any] | None) -> dict[str, Any]:
-    """The tokenizer's ids, or without one, all up to the highest in the corpus."""
+    """The source's vocabulary parameters: the tokenizer's, or without one, every id up to the corpus's highest."""
     lowest, highest = int(tokens.ids.min()), int(tokens.ids.max())
     size = of_tokenizer["vocab_size"] if of_tokenizer else MAX_TOKEN_ID + 1
     if lowest < 0 or highest >= size:
         owner = "the tokenizer's" if of_tokenizer else "a source's"
-        raise ValueError(f"The corpus has id {lowest if lowest < 0 else highest}, but {owner} go from 0 to {size - 1}.")
+        raise ValueError(
+            f"The corpus has id {lowest if lowest < 0 else highest}, but {owner} ids go from 0 to {size - 1}."
+        )
     return of_tokenizer or {"vocab_size": highest + 1, "min_token_id": min(lowest, 1)}

@@ -29,7 +29,7 @@ FORMATS = {
 _FORMAT_OF = {f".{suffix}": name for name, suffixes in FORMATS.items() for suffix in suffixes}
 CODECS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2", ".lz4": "lz4"}
 
-# What authors, `datasets`, Spark, `export` and file managers keep beside the data, in lower case.
+# Files that authors, `datasets`, Spark, `export` and file managers put beside the data. Names are in lower case.
 _NOT_DATA = (
     *map("".join, product(("readme", "license", "licence", "copying"), ("", ".md", ".txt", ".rst"))),
     *("dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json", "cache-*.arrow"),
@@ -42,7 +42,7 @@ class CorpusFile(NamedTuple):
     format: str
     codec: str | None
     encoding: str
-    """Of its text, unless it begins with a byte-order mark."""
+    """Used unless the file begins with a byte-order mark."""
 
 
 def find_files(names: Iterable[str | os.PathLike[str]], format: str | None, encoding: str) -> list[CorpusFile]:
@@ -50,11 +50,11 @@ def find_files(names: Iterable[str | os.PathLike[str]], format: str | None, enco
     if format is not None and format not in FORMATS:
         raise unknown("format", format, FORMATS)
     paths = {path.resolve(): path for name in names for path in _expand(os.path.expanduser(name))}  # noqa: PTH111
-    return [_recognise(path, format, encoding) for path in paths.values()]
+    return [_corpus_file(path, format, encoding) for path in paths.values()]
 
 
 def _expand(name: str) -> list[Path]:
-    if os.path.isfile(name):  # noqa: PTH113  # Path.is_file raises on a long text that was given for a name.
+    if os.path.isfile(name):  # noqa: PTH113  # Path.is_file raises if a long text was passed as a name.
         return [Path(name)]
     if not (matches := glob.glob(glob.escape(name)) or glob.glob(name, recursive=True)):  # noqa: PTH207
         raise ValueError(
@@ -70,21 +70,21 @@ def _expand(name: str) -> list[Path]:
 
 
 def _is_data(path: Path) -> bool:
-    is_aside = "__pycache__" in path.parts or any(fnmatch(path.name.lower(), pattern) for pattern in _NOT_DATA)
-    if is_aside or (target := Path(os.path.realpath(path))).is_dir():
+    is_metadata = "__pycache__" in path.parts or any(fnmatch(path.name.lower(), pattern) for pattern in _NOT_DATA)
+    if is_metadata or (target := Path(os.path.realpath(path))).is_dir():
         return False
     if not target.is_file():
         raise ValueError(f"{path} is a broken link, a pipe or a device: only regular files are read.")
     return True
 
 
-def _recognise(path: Path, format: str | None, encoding: str) -> CorpusFile:
+def _corpus_file(path: Path, format: str | None, encoding: str) -> CorpusFile:
     codec = CODECS.get(path.suffix.lower())
     format = format or _FORMAT_OF.get((path.with_suffix("") if codec else path).suffix.lower())
     if format is None:
         raise ValueError(
             f"The format of {path} cannot be told from its name: give --format (or format=) as one of "
             f"{', '.join(FORMATS)}, or leave the file out with a glob. "
-            f"Of compressed files, {', '.join(CODECS)} are read."
+            f"A compressed file must end in one of {', '.join(CODECS)}."
         )
     return CorpusFile(path, format, codec, encoding)

@@ -1,4 +1,4 @@
-"""A corpus beside its fit: how often tokens occur, and how they repeat."""
+"""Plots a corpus beside its fit: how often tokens occur, and how they repeat."""
 
 from pathlib import Path
 

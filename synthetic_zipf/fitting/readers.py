@@ -16,6 +16,8 @@ from synthetic_zipf.fitting.delimited import read_columns
 from synthetic_zipf.fitting.formats import CorpusFile
 
 _MAX_JSON_CHARACTERS = 1 << 28
+_PARQUET_BUFFER_BYTES = 1 << 20
+_ARROW_FILE_MAGIC = b"ARROW1"
 
 
 def read_table(stream: pa.NativeFile, file: CorpusFile, wanted: WantedColumns) -> Iterator[ColumnBatch]:
@@ -35,7 +37,7 @@ def _seekable(stream: pa.NativeFile) -> pa.NativeFile:
 
 
 def _parquet(stream: pa.NativeFile, wanted: WantedColumns) -> Iterator[pa.RecordBatch]:
-    reader = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
+    reader = pq.ParquetFile(stream, buffer_size=_PARQUET_BUFFER_BYTES, pre_buffer=False)
     names = wanted.choose(reader.schema_arrow.names).names
     for number in range(reader.num_row_groups):
         group = reader.metadata.row_group(number)
@@ -44,8 +46,8 @@ def _parquet(stream: pa.NativeFile, wanted: WantedColumns) -> Iterator[pa.Record
 
 
 def _arrow(stream: pa.NativeFile) -> Iterator[pa.RecordBatch]:
-    """Arrow has two layouts under one suffix: `datasets` writes the stream, and Feather is the file."""
-    is_file = stream.read(6) == b"ARROW1"
+    """Reads both Arrow formats, which share a suffix: the stream that `datasets` writes, and the Feather file."""
+    is_file = stream.read(len(_ARROW_FILE_MAGIC)) == _ARROW_FILE_MAGIC
     stream.seek(0)
     if is_file:
         reader = pa.ipc.open_file(stream)
@@ -59,9 +61,10 @@ def _reopened(file: CorpusFile) -> TextIO:
 
 
 def _json_records(text: TextIO, wanted: WantedColumns) -> Iterator[dict[str, Any]]:
-    """A record is an object, or a bare cell: a string, a list of ids or a list of messages.
+    """Each record of a JSON file, as a dict. A bare string, list of ids or list of messages is put in a dict.
 
-    pyarrow's reader has no arrays, and fails on a whole block for one NaN or half of a surrogate pair.
+    We do not use pyarrow's reader. It cannot read a top-level array, and one NaN or one unpaired surrogate makes it
+    fail on a whole block.
     """
     values = _json_values(text)
     head = list(islice(values, 2))
@@ -72,13 +75,14 @@ def _json_records(text: TextIO, wanted: WantedColumns) -> Iterator[dict[str, Any
 
 
 def _column_for(cell: Any, wanted: WantedColumns) -> str:
+    """The column name to give a record that is a bare value."""
     is_ids = isinstance(cell, list) and not any(isinstance(item, dict) for item in cell[:1])
     usual = "input_ids" if is_ids else "text"
     return usual if usual in wanted.options else wanted.options[0]
 
 
 def _json_values(text: TextIO) -> Iterator[Any]:
-    """The value on each line; or the whole file's, if the first goes on past its line."""
+    """The JSON value on each line. If the first value spans several lines, the whole file is one value."""
     lines = enumerate(iter(lambda: text.readline(_MAX_JSON_CHARACTERS), ""), start=1)
     filled = ((number, line) for number, line in lines if not line.isspace())
     for number, line in islice(filled, 1):
@@ -88,6 +92,7 @@ def _json_values(text: TextIO) -> Iterator[Any]:
 
 
 def _parsed(text: str, first_line: int, rest: TextIO | None = None) -> Any:
+    """Parses `text`. If it ends in the middle of a value, tries again with the `rest` of the file added."""
     if len(text) >= _MAX_JSON_CHARACTERS:
         raise ValueError(f"the JSON at line {first_line} is past the limit of 2^28 characters: split it into lines.")
     try:
@@ -99,5 +104,5 @@ def _parsed(text: str, first_line: int, rest: TextIO | None = None) -> Any:
             return _parsed(text + rest.read(_MAX_JSON_CHARACTERS - len(text)), first_line)
         line = first_line + min(error.lineno - 1, text.rstrip().count("\n"))
         raise ValueError(
-            f"line {line} is not valid JSON ({error.msg}): use one whole record a line, or one array of records."
+            f"line {line} is not valid JSON ({error.msg}): use one whole record on each line, or one array of records."
         ) from None

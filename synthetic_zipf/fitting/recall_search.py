@@ -1,4 +1,8 @@
-"""A `Recall` with a curve. Each round corrects the curve, and takes one Newton step in the other parameters."""
+"""Fits a `Recall` source with a frequency curve.
+
+Each round draws samples, corrects the curve, and takes one damped Newton step in the other parameters. A *gap* is a
+synthetic figure minus the real one, in units of that figure's tolerance.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -20,16 +24,19 @@ TOLERANCES = {
     "distance": 0.05,
 }
 
-_GAINS = (*[1] * 16, *[1 / 2] * 4, *[1 / 4] * 4)  # The last rounds take part of their step, which averages out chance.
-_STEADY_TOKENS = 1 << 20  # Enough that chance moves no figure by much of its tolerance.
-_SLOPE_TOKENS = 1 << 18
-_MOST_SAMPLES = 12
-_NUDGE = 0.05
-_LONGEST_STEP = 0.2
-_DAMPING = 2.0
-_NEAR_ENOUGH = 0.8  # Gaps well under this are not worth an extreme parameter.
+# The share of its step that each round takes. The last rounds take less, which averages out the sampling noise.
+_GAINS = (*[1] * 16, *[1 / 2] * 4, *[1 / 4] * 4)
+_ROUND_TOKENS = 1 << 20  # With this many in a round, the sampling noise is small beside the tolerances.
+_SLOPE_TOKENS = 1 << 18  # Slopes need less precision, so they are estimated on fewer.
+_MAX_SAMPLES = 12  # For a small corpus, a round averages up to this many samples of the corpus's size.
+_SEED_SPACING = 100  # `draw_twin` uses several consecutive seeds, so each sample's seed is this far from the next.
+_DIFFERENCE_STEP = 0.05  # The step of the finite differences that give the slopes.
+_MAX_STEP = 0.2  # Along each axis, in one round.
+_DAMPING = 2.0  # The penalty on the size of a step.
+_ACCEPTABLE_GAP = 0.8  # Gaps well below this add almost no cost, so no parameter goes to an extreme to close them.
+_NORM_ORDER = 6  # A high order makes the largest gap count most.
 
-# The search moves in a unit cube, in which a step has a like effect everywhere. Each axis gives one parameter.
+# The search moves in a unit cube. Each axis maps to one parameter, scaled so that equal steps have similar effects.
 _AXES: dict[str, Callable[[float], float]] = {
     "coupling": lambda x: 0.99 * x,
     "transition_temp": lambda x: 0.1 * 200**x,
@@ -38,15 +45,15 @@ _AXES: dict[str, Callable[[float], float]] = {
     "lag_exponent": lambda x: 4 * x,
 }
 _START = np.array([0.5, 0.4, 0.2, 0.2, 0.125])
-_PULL = np.array(
-    [0, 0.3, 0, 0, 0.65]
-)  # The figures hardly fix these two, so they stay near the start unless that costs.
+_MIDDLE = 0.5  # Of each axis.
+# The figures say little about `transition_temp` and `lag_exponent`, so a penalty keeps those two near their start.
+_PULL_TO_START = np.array([0, 0.3, 0, 0, 0.65])
 
 
 def search(vocabulary: dict[str, Any], real: Profile, lengths: Indices) -> Recall:
-    """The source whose samples are nearest to `real`. Gaps are in units of their tolerance."""
+    """The source whose samples, in documents of these `lengths`, are closest to `real`."""
     wanted = {name: value for name, value in flat_figures(real.figures).items() if name in TOLERANCES}
-    del wanted["unigram_entropy_bits"]  # That gap is the curve's to close.
+    del wanted["unigram_entropy_bits"]  # Correcting the curve closes this gap.
     tokens = real.figures["tokens"]
     curve, seq_len = CurveEstimate(real.curve, tokens), row_length(lengths)
 
@@ -56,40 +63,46 @@ def search(vocabulary: dict[str, Any], real: Profile, lengths: Indices) -> Recal
         }
         return Recall(**vocabulary, **params, curve=curve.points(), seq_len=seq_len, min_lag=1, max_lag=WINDOW)
 
-    def twins(point: Floats, lengths: Indices, enough_tokens: int, turn: int) -> list[Profile]:
-        """Each round has seeds of its own, so that the search does not follow one sample's luck."""
-        source, samples = source_at(point), min(_MOST_SAMPLES, max(1, enough_tokens // tokens))
-        seeds = range(turn * _MOST_SAMPLES, turn * _MOST_SAMPLES + samples)
-        return [Profile.of(draw_twin(source.replace(seed=100 * seed), lengths)) for seed in seeds]
+    def draw_profiles(point: Floats, lengths: Indices, enough_tokens: int, round_number: int) -> list[Profile]:
+        """Samples at `point`. Each round uses new seeds, so that the search does not overfit one sample's noise."""
+        source, samples = source_at(point), min(_MAX_SAMPLES, max(1, enough_tokens // tokens))
+        seeds = range(round_number * _MAX_SAMPLES, round_number * _MAX_SAMPLES + samples)
+        return [Profile.of(draw_twin(source.replace(seed=_SEED_SPACING * seed), lengths)) for seed in seeds]
 
     def gaps(profiles: list[Profile]) -> Floats:
         figures = [flat_figures(profile.figures) for profile in profiles]
         return np.array([(np.mean([f[name] for f in figures]) - wanted[name]) / TOLERANCES[name] for name in wanted])
 
-    def slopes_at(point: Floats, turn: int) -> Floats:
-        nudges, some_lengths = np.where(point > 0.5, -_NUDGE, _NUDGE), lengths[:: max(1, tokens // _SLOPE_TOKENS)]
-        points = [point, *(point + np.diag(nudges))]
-        here, *nudged = (gaps(twins(nearby, some_lengths, _SLOPE_TOKENS // 2, turn)) for nearby in points)
-        slopes: Floats = (np.array(nudged) - here).T / nudges
+    def slopes_at(point: Floats, round_number: int) -> Floats:
+        """The Jacobian of the gaps, by finite differences. Each step is towards the middle, to stay in the cube."""
+        steps, some_lengths = (
+            np.where(point > _MIDDLE, -_DIFFERENCE_STEP, _DIFFERENCE_STEP),
+            lengths[:: max(1, tokens // _SLOPE_TOKENS)],
+        )
+        points = [point, *(point + np.diag(steps))]
+        here, *stepped = (
+            gaps(draw_profiles(nearby, some_lengths, _SLOPE_TOKENS // 2, round_number)) for nearby in points
+        )
+        slopes: Floats = (np.array(stepped) - here).T / steps
         return slopes
 
     point, slopes = _START, slopes_at(_START, 0)
-    for turn, gain in enumerate(tqdm(_GAINS, desc="Fitting", unit=" rounds", leave=False), start=1):
-        profiles = twins(point, lengths, _STEADY_TOKENS, turn)
-        point = point + gain * (_stepped(point, gaps(profiles), slopes) - point)
+    for round_number, gain in enumerate(tqdm(_GAINS, desc="Fitting", unit=" rounds", leave=False), start=1):
+        profiles = draw_profiles(point, lengths, _ROUND_TOKENS, round_number)
+        point = point + gain * (_newton_step(point, gaps(profiles), slopes) - point)
         curve.correct([profile.curve for profile in profiles], gain)
         if gain == 1:
-            slopes = (slopes + slopes_at(point, turn)) / 2
+            slopes = (slopes + slopes_at(point, round_number)) / 2
     return source_at(point)
 
 
-def _stepped(point: Floats, gaps: Floats, slopes: Floats) -> Floats:
-    """The nearby point with the smallest gaps, if they change by `slopes`. The norm heeds the worst most."""
+def _newton_step(point: Floats, gaps: Floats, slopes: Floats) -> Floats:
+    """The nearby point with the smallest gaps, assuming that they change linearly by `slopes`."""
 
     def cost(target: Floats) -> float:
         step = target - point
-        worst = np.linalg.norm([*(gaps + slopes @ step), _NEAR_ENOUGH], 6)
-        return float(worst**2 + np.sum((_DAMPING * step) ** 2 + (_PULL * (target - _START)) ** 2))
+        worst = np.linalg.norm([*(gaps + slopes @ step), _ACCEPTABLE_GAP], _NORM_ORDER)
+        return float(worst**2 + np.sum((_DAMPING * step) ** 2 + (_PULL_TO_START * (target - _START)) ** 2))
 
-    bounds = [(max(0, x - _LONGEST_STEP), min(1, x + _LONGEST_STEP)) for x in point]
+    bounds = [(max(0, x - _MAX_STEP), min(1, x + _MAX_STEP)) for x in point]
     return np.asarray(minimize(cost, point, bounds=bounds).x)

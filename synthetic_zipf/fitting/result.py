@@ -21,7 +21,8 @@ _LABELS = {
     "taylor_exponent": "Taylor exponent",
     "distance": "Sorted-frequency distance",
 }
-_NOT_FITTED = {"vocab_size", "min_token_id", "excluded_token_ids", "pad_token_id", "curve"}
+# Left out of the first line of the report: the vocabulary is not fitted, and the curve is too long to print.
+_NOT_PRINTED = {"vocab_size", "min_token_id", "excluded_token_ids", "pad_token_id", "curve"}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -72,7 +73,7 @@ class Fit:
 
     def __repr__(self) -> str:
         params = self.source.params()
-        fitted = [f"{name}={params[name]:g}" for name in self.source.changed() if name not in _NOT_FITTED]
+        fitted = [f"{name}={params[name]:g}" for name in self.source.changed() if name not in _NOT_PRINTED]
         if params["curve"]:
             fitted.append(f"and a curve of {len(params['curve'])} points")
         return "\n".join([f"{self.source.config_name}: {'  '.join(fitted)}", "", *self._table(), "", *self._notes()])

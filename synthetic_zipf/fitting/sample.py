@@ -1,4 +1,4 @@
-"""Takes the tokens to fit from across a corpus, in bounded time and memory."""
+"""Takes a random sample of tokens from across a corpus, in bounded memory."""
 
 import heapq
 import random
@@ -12,12 +12,13 @@ from datasets.utils import tqdm
 from synthetic_zipf.entropy.blocks import Block
 from synthetic_zipf.fitting.corpus import PIECE_LENGTH, Corpus, Piece
 
+# The limits on the size of the sample.
 SAMPLE_CHARACTERS = 1 << 24
 SAMPLE_TOKENS = 1 << 22
 STREAM_SAMPLES = 4
-"""A stream is read for this many times the sample's limit."""
+"""A stream may be endless, so reading stops at this many times the sample's limit."""
 
-_PASSAGES_AT_ONCE = 32
+_PASSAGES_AT_ONCE = 32  # In one call of the tokenizer.
 
 
 @dataclass(frozen=True)
@@ -32,18 +33,21 @@ class Coverage:
 
 
 class _Passage(NamedTuple):
-    """Consecutive pieces. The sample is the passages with the highest tickets."""
+    """Consecutive pieces, with a random `priority`. The sample keeps the passages with the highest priorities."""
 
-    ticket: float
+    priority: float
     start: int
     size: int
     pieces: list[Piece]
 
 
 def sample_tokens(corpus: Corpus, backend: Any) -> tuple[Block, Coverage]:
-    """Every token of `corpus`, or where that is too many, those of passages chosen at random, in the corpus's order."""
+    """Every token of `corpus`, or if there are too many, those of passages chosen at random, in the corpus's order.
+
+    This is reservoir sampling. `backend` is the `tokenizers.Tokenizer` for text, or None.
+    """
     kept: list[_Passage] = []
-    unit, held, read, is_read_to_end = "characters", 0, 0, True
+    unit, kept_size, read, is_read_to_end = "characters", 0, 0, True
     for passage in _passages(corpus):
         unit = _unit(passage, unit if read else None, backend)
         limit = SAMPLE_CHARACTERS if unit == "characters" else SAMPLE_TOKENS
@@ -51,11 +55,11 @@ def sample_tokens(corpus: Corpus, backend: Any) -> tuple[Block, Coverage]:
             is_read_to_end = False
             break
         heapq.heappush(kept, passage)
-        held, read = held + passage.size, read + passage.size
-        while held > limit:
-            held -= heapq.heappop(kept).size
+        kept_size, read = kept_size + passage.size, read + passage.size
+        while kept_size > limit:
+            kept_size -= heapq.heappop(kept).size
 
-    kept.sort(reverse=True)
+    kept.sort(reverse=True)  # Highest priority first, so the sample is still random if tokenizing stops early.
     if kept and unit == "characters":
         kept = _tokenized(kept, backend)
     coverage = Coverage(unit, sum(passage.size for passage in kept), read, is_read_to_end, corpus.empty_records)
@@ -63,21 +67,22 @@ def sample_tokens(corpus: Corpus, backend: Any) -> tuple[Block, Coverage]:
 
 
 def _passages(pieces: Iterable[Piece]) -> Iterator[_Passage]:
-    """Bundles short documents, so that the sample is drawn in units of about one size."""
-    lottery = random.Random(0)
+    """Groups short pieces, so that the passages that are sampled all have a similar size."""
+    generator = random.Random(0)
     bundle: list[Piece] = []
     start = size = 0
     for piece in pieces:
         bundle.append(piece)
         size += len(piece.content)
         if size >= PIECE_LENGTH // 2:
-            yield _Passage(lottery.random(), start, size, bundle)
+            yield _Passage(generator.random(), start, size, bundle)
             bundle, start, size = [], start + size, 0
     if bundle:
-        yield _Passage(lottery.random(), start, size, bundle)
+        yield _Passage(generator.random(), start, size, bundle)
 
 
 def _unit(passage: _Passage, so_far: str | None, backend: Any) -> str:
+    """Whether `passage` is counted in "characters" or "tokens". Refuses a unit that differs from the one `so_far`."""
     kinds = {type(piece.content) for piece in passage.pieces}
     units = {"characters" if issubclass(kind, str) else "tokens" for kind in kinds}
     if len(units | {so_far} - {None}) > 1:
@@ -88,19 +93,19 @@ def _unit(passage: _Passage, so_far: str | None, backend: Any) -> str:
 
 
 def _tokenized(passages: list[_Passage], backend: Any) -> list[_Passage]:
-    """The first of `passages`, with ids in place of text, until they hold enough tokens."""
-    backend = type(backend).from_str(backend.to_str())  # A copy, since its settings are the caller's.
+    """Replaces the text of `passages` by ids, in order, and stops once there are `SAMPLE_TOKENS` tokens."""
+    backend = type(backend).from_str(backend.to_str())  # A copy, so that the caller's settings are not changed.
     backend.no_truncation()
     backend.no_padding()
     done: list[_Passage] = []
     tokens = 0
     for start in tqdm(range(0, len(passages), _PASSAGES_AT_ONCE), desc="Tokenizing", unit=" batches", leave=False):
         batch = passages[start : start + _PASSAGES_AT_ONCE]
-        # JSON can hold half of a surrogate pair, which no tokenizer takes.
+        # JSON can hold half of a surrogate pair, which tokenizers refuse.
         texts = [str(text).encode(errors="replace").decode() for passage in batch for text, _ in passage.pieces]
         try:
             encodings = iter(backend.encode_batch_fast(texts, add_special_tokens=False))
-        except Exception as error:  # tokenizers raises nothing narrower.
+        except Exception as error:  # `tokenizers` raises a plain Exception.
             raise ValueError(f"The tokenizer fails on this text: {error}") from None
         for passage in batch:
             pieces = [Piece(np.array(next(encodings).ids, np.int64), piece.continues) for piece in passage.pieces]
@@ -111,7 +116,7 @@ def _tokenized(passages: list[_Passage], backend: Any) -> list[_Passage]:
 
 
 def _joined(passages: list[_Passage]) -> Block:
-    """A document begins where one did in the corpus, and after each passage that was left out."""
+    """The passages as one block. A document begins where one did in the corpus, and after each gap in the sample."""
     parts: list[Any] = [np.zeros(0, np.int64)]
     starts: list[int] = []
     tokens, end = 0, None

@@ -16,7 +16,7 @@ from synthetic_zipf.entropy.columns import ColumnBatch
 from synthetic_zipf.entropy.value_types import arrow_array, is_arrow, is_missing, is_numeric_array
 
 _BETWEEN_PARTS = "\n"
-_TEXT_KEYS = ("content", "value", "parts", "text")  # Where a message has its text, in the forms that are in use.
+_TEXT_KEYS = ("content", "value", "parts", "text")  # The keys under which common chat formats keep the text.
 _SPEAKER_KEYS = ("role", "from")
 _CHAT_AS_STRING = re.compile(r"""\s*\[\s*\{\s*["'](role|content|from|value)["']\s*:""")
 
@@ -34,7 +34,7 @@ def holds_text(batch: ColumnBatch) -> bool:
 
 
 def texts(batch: ColumnBatch) -> list[str]:
-    """Each row's text, which is empty where its cells are."""
+    """Each row's text, with its columns joined. It is an empty string if all of the row's cells are empty."""
     first, *extra = (_column_texts(column, batch) for column in (batch.values, *batch.extra))
     if not extra:
         return first
@@ -42,7 +42,7 @@ def texts(batch: ColumnBatch) -> list[str]:
 
 
 def _column_texts(column: Any, batch: ColumnBatch) -> list[str]:
-    is_plain = batch.name == "text"  # In a column of another name, a string may spell a chat.
+    is_plain = batch.name == "text"  # In a column of another name, a string may be a chat written as JSON.
     return [cell if is_plain and type(cell) is str else _cell_text(cell, batch) for cell in _cells(column)]
 
 
@@ -50,7 +50,8 @@ def _cells(column: Any) -> Any:
     if not is_arrow(column):
         return column
     array = arrow_array(column)
-    if isinstance(getattr(array.type, "value_type", None), pa.JsonType):  # As `datasets` keeps messages that differ.
+    # `datasets` stores messages as JSON strings when they do not all have the same fields.
+    if isinstance(getattr(array.type, "value_type", None), pa.JsonType):
         return [[json.loads(message) for message in cell or ()] for cell in array.to_pylist()]
     return array.to_pylist()
 
@@ -64,7 +65,7 @@ def _cell_text(cell: Any, batch: ColumnBatch) -> str:
         cell = _parsed_chat(cell)
     if is_missing(cell) or (isinstance(cell, list | np.ndarray) and not len(cell)):
         return ""
-    if batch.extra and isinstance(cell, Real):  # Beside a question, a number is its answer.
+    if batch.extra and isinstance(cell, Real):  # In joined columns, a number may be the answer to a question.
         return str(cell)
     if not _is_chat(cell):
         subject = "one of the columns" if batch.extra else batch.name or "it"
@@ -76,7 +77,7 @@ def _cell_text(cell: Any, batch: ColumnBatch) -> str:
 
 
 def _parsed_chat(text: str) -> Any:
-    """A CSV can hold messages only as a string: in JSON, or as pandas writes them, in Python."""
+    """Parses a chat that is stored as a string, as in a CSV. It is JSON, or the Python literal that pandas writes."""
     for parse in (json.loads, ast.literal_eval):
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             return parse(text.strip())
@@ -91,7 +92,7 @@ def _is_chat(cell: Any) -> bool:
 
 
 def _message_text(message: Mapping[str, Any]) -> str:
-    """What a message says, without its speaker, and without any image or call of a tool."""
+    """What a message says, without its speaker, and without images or tool calls."""
     content = next((message[key] for key in _TEXT_KEYS if message.get(key) is not None), "")
     if isinstance(content, str):
         return content

@@ -1,7 +1,7 @@
-"""Synthetic samples that can be compared with a corpus.
+"""Draws a corpus's *twin*: a synthetic sample with the same number of tokens, in documents of the same lengths.
 
-Plug-in entropy is biased low, by bits where context is concerned, and short documents repeat less than long ones. Both
-effects cancel between samples with the same number of tokens in documents of the same lengths.
+Entropy measured on a sample is biased low, by several bits for the bigram entropy. Also, short documents repeat less
+than long ones. Both effects are about the same in a corpus and its twin, so their figures can be compared.
 """
 
 from collections.abc import Iterable, Iterator
@@ -16,6 +16,8 @@ from synthetic_zipf.entropy.measure import measure_blocks
 from synthetic_zipf.entropy.windows import WINDOW
 from synthetic_zipf.sampling.draws import Floats, Indices
 from synthetic_zipf.sources.language import LanguageSource
+
+_NEARLY_FULL_WINDOW = 0.8 * WINDOW
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class Profile:
 
 
 def flat_figures(figures: dict[str, Any]) -> dict[str, float]:
-    """A result of `measure` as numbers alone, with `repeated_share_4` and so on. What is None is left out."""
+    """A result of `measure` as a flat dict of numbers, with keys such as `repeated_share_4`. None is left out."""
     shares = {f"repeated_share_{n}": share for n, share in figures["repeated_share"].items()}
     return {name: value for name, value in (figures | shares).items() if isinstance(value, int | float)}
 
@@ -55,19 +57,23 @@ def curve_distance(a: Floats, b: Floats) -> float:
 def row_length(lengths: Indices) -> int:
     """The length at which rows repeat about as much as windows of `lengths` do.
 
-    The repeated share grows with the logarithm of the length, so this has the mean of that over the tokens. Long
-    documents fall a little short of a window, as their last one does, and get a whole one.
+    The repeated share grows with the logarithm of the length, so we take the geometric mean, weighted by tokens. Even
+    long documents average a little less than a full window, because their last window is short. So a mean that is
+    nearly a full window is rounded up.
     """
     typical = float(np.exp(np.average(np.log(lengths), weights=lengths)))
-    return WINDOW if typical > 0.8 * WINDOW else max(2, round(typical))
+    return WINDOW if typical > _NEARLY_FULL_WINDOW else max(2, round(typical))
 
 
 def draw_twin(source: LanguageSource, lengths: Indices, split: str = "train") -> Iterator[Block]:
-    """One document for each of `lengths`, which are at most a window: the start of a row under twice as long."""
+    """Draws one document for each of `lengths`, which are at most one window.
+
+    Lengths are rounded up to a power of two, so that rows can be drawn in a few batches. Each row is then cut.
+    """
     for halvings in range(WINDOW.bit_length()):
         width = WINDOW >> halvings
         if rows := len(group := lengths[(width // 2 < lengths) & (lengths <= width)]):
-            # Each width has its own seed, or its rows would be cut from the same random words.
+            # Each width has its own seed. Otherwise rows of different widths would reuse the same random numbers.
             sized = source.replace(seq_len=width, num_samples=rows, num_eval_samples=rows, seed=source.seed + halvings)
             ids = sized.arrays(split, range(rows), {"input_ids": "int32"})["input_ids"]
             yield from blocks({"input_ids": ids, "attention_mask": np.arange(width) < group[:, None]})

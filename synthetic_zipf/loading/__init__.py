@@ -1,1 +1,1 @@
-"""Sources as `datasets` objects, and the way back."""
+"""Loads a source as a `datasets` object, and finds the source behind such an object."""

@@ -28,8 +28,8 @@ _SHARD_TOKENS = 1 << 22
 _MIN_SHARDS = 64
 _MAX_SHARDS = 1 << 16
 
-_MAX_THREADS = 8  # More would only wait for the one that writes.
-_SAMPLE_ROWS = 256  # From which the size on disk is estimated.
+_MAX_THREADS = 8  # One thread writes the cache file. More drawing threads would only wait for it.
+_SAMPLE_ROWS = 256  # The size on disk is estimated from this many rows.
 
 # Release 0.1.0 cached under the bare fingerprint, and a killed load could leave wrong rows there.
 _CACHE_VERSION = "2"
@@ -70,11 +70,11 @@ class SyntheticZipf(datasets.ArrowBasedBuilder, datasets.GeneratorBasedBuilder):
             raise ValueError(f"name={name!r} is another way to say config_name: give only one.")
         chosen = config_name if name is None else name
         self.source = resolve_source(self.DEFAULT_CONFIG_NAME if chosen is None else chosen, params, token)
-        self._columns = _chosen("column", columns, list(self.source.columns()))
+        self._columns = _chosen_names("column", columns, list(self.source.columns()))
         self._cuts_padding = _cuts_padding(self.source, self._columns, padded)
-        splits = _chosen("split", splits, list(self.source.split_sizes))
+        splits = _chosen_names("split", splits, list(self.source.split_sizes))
         self._split_sizes = {split: rows for split, rows in self.source.split_sizes.items() if split in splits}
-        # No parameter goes to `datasets`, which would neither check it nor key the cache on the defaults.
+        # We pass no parameter to `datasets`: it would not check them, and its cache key would ignore their defaults.
         super().__init__(
             cache_dir=cache_dir,
             dataset_name="synthetic_zipf",
@@ -84,6 +84,7 @@ class SyntheticZipf(datasets.ArrowBasedBuilder, datasets.GeneratorBasedBuilder):
         )
 
     def _cache_key(self) -> str:
+        """The fingerprint, plus each choice of columns, padding or splits that differs from the default."""
         parts = [self.source.fingerprint(), _CACHE_VERSION]
         if self._columns != list(self.source.columns()):
             parts += self._columns
@@ -110,7 +111,7 @@ class SyntheticZipf(datasets.ArrowBasedBuilder, datasets.GeneratorBasedBuilder):
         super().download_and_prepare(*args, **kwargs)
 
     def _download_and_prepare(self, *args: Any, **kwargs: Any) -> None:
-        if self._output_dir.endswith(".incomplete"):  # As every local one does while `datasets` builds.
+        if self._output_dir.endswith(".incomplete"):  # `datasets` builds every local dataset in such a folder.
             split, rows = next(iter(self._split_sizes.items()))
             _, sample = next(self._generate_tables(split, [range(rows)[:_SAMPLE_ROWS]]))
             cache.make_room(self._output_dir, sample.nbytes * sum(self._split_sizes.values()) // len(sample))
@@ -119,7 +120,7 @@ class SyntheticZipf(datasets.ArrowBasedBuilder, datasets.GeneratorBasedBuilder):
     def _prepare_split(
         self, split_generator: datasets.SplitGenerator, num_proc: int | None = None, **options: Any
     ) -> None:
-        # Worker processes would outlive a killed load, and write into the next one's files.
+        # Threads, not processes: worker processes would survive a killed load, and write into the next load's files.
         split = split_generator.name
         threads = min(num_proc or thread_count(), _MAX_THREADS)
         split_generator.gen_kwargs = {
@@ -152,8 +153,8 @@ class SyntheticZipf(datasets.ArrowBasedBuilder, datasets.GeneratorBasedBuilder):
                 yield Key(shard_number, row_number), record
 
 
-def _chosen(what: str, given: Any, known: list[str]) -> list[str]:
-    """The names in `given`, each once. It is one name, a list, or None for all that are `known`."""
+def _chosen_names(what: str, given: Any, known: list[str]) -> list[str]:
+    """The names in `given`, without repeats. `given` is one name, a list of names, or None for all that are `known`."""
     names = known if given is None else [given] if isinstance(given, str) else given
     if not isinstance(names, Sequence) or not names:
         raise not_allowed(f"{what}s", given, f"a list of names from {', '.join(known)}")
@@ -164,7 +165,10 @@ def _chosen(what: str, given: Any, known: list[str]) -> list[str]:
 
 
 def _cuts_padding(source: Source, names: list[str], padded: Any) -> bool:
-    """Padding that no column marks is cut too, since a trainer would take it for tokens."""
+    """Whether to remove the padding.
+
+    Even with `padded=True` it is removed if no chosen column marks it, since a trainer would treat it as real tokens.
+    """
     if not isinstance(padded, bool):
         raise not_allowed("padded", padded, "True or False")
     columns = [source.columns()[name] for name in names]

@@ -1,4 +1,4 @@
-"""The JSON object in `dataset.info.description`, and the way back from it to the source."""
+"""Writes the JSON object in `dataset.info.description`, and rebuilds the source from it."""
 
 import json
 from collections.abc import Mapping
@@ -11,6 +11,7 @@ from synthetic_zipf.sources.base import Source
 
 
 def describe(source: Source) -> dict[str, Any]:
+    """What `info.description` holds: enough to rebuild the source, and its figures."""
     return {
         "config": source.config_name,
         "params": source.params(),
@@ -20,7 +21,7 @@ def describe(source: Source) -> dict[str, Any]:
 
 
 def source_of(dataset: Any, tokenizer: Any = None) -> Source:
-    """The source behind a dataset of ours, however it was loaded. Also takes a `DatasetDict` or a `TorchDataset`.
+    """The source that drew a dataset, however it was loaded. Also takes a `DatasetDict` or a `TorchDataset`.
 
     Tests a sample of the rows, and refuses a dataset in which they were rewritten or mixed with others. Rows made
     with `text=True` need their `tokenizer` for that, unless it is on the Hub or this process has already read it.
@@ -40,14 +41,14 @@ def source_of(dataset: Any, tokenizer: Any = None) -> Source:
         config, params, version = described["config"], described["params"], described["data_version"]
     except (AttributeError, KeyError, TypeError, ValueError):
         raise ValueError(
-            "This dataset does not come from one synthetic_zipf source: its info.description names none."
+            "This dataset does not come from one synthetic_zipf source: its info.description does not name one."
         ) from None
     if version != (drawn := source_class(config).data_version):
         raise ValueError(
             f"This dataset has data version {version}, and this release draws version {drawn}: "
             "install the release that made it, or generate it again."
         )
-    source = _restored(source_class(config), params)
+    source = _source_from_json(source_class(config), params)
     if tokenizer is not None:
         register_tokenizer(tokenizer, source)
     if not holds_rows_of(dataset, source):
@@ -58,7 +59,10 @@ def source_of(dataset: Any, tokenizer: Any = None) -> Source:
     return source
 
 
-def _restored(config: type[Source], params: dict[str, Any]) -> Source:
-    """A parameter's `from_json` admits what an earlier release stored and this one would refuse."""
+def _source_from_json(config: type[Source], params: dict[str, Any]) -> Source:
+    """The source with these stored parameters.
+
+    An earlier release may have stored a value that this one would refuse. A parameter's `from_json` accepts it.
+    """
     readers = {p.name: read for p in config.parameters() if (read := getattr(p.compound, "from_json", None))}
     return config(**{name: readers[name](value) if name in readers else value for name, value in params.items()})

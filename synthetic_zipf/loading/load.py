@@ -1,4 +1,4 @@
-"""`load_dataset` and its companions, which stand in for those of `datasets`."""
+"""`load_dataset` and related functions, which work like those of the same names in `datasets`."""
 
 import os
 import re
@@ -15,6 +15,8 @@ from synthetic_zipf.loading.source_tokenizer import resolve_source
 from synthetic_zipf.parameters.numbers import check_whole
 from synthetic_zipf.sources import SOURCES
 from synthetic_zipf.sources.base import Source
+
+_MAX_NUM_PROC = 1024
 
 
 def load_dataset(
@@ -36,15 +38,15 @@ def load_dataset(
     """What `datasets.load_dataset` would return: a `Dataset`, a `DatasetDict`, or their iterable forms.
 
     Takes a config's name with its parameters, or a source. Only the splits and `columns` that are named are drawn.
-    `padded=False` gives each row at its own length, and so does a choice of columns in which none would mark the
-    padding. `num_proc` counts threads. `token` serves only to download a `tokenizer`, and is stored nowhere.
+    `padded=False` gives each row at its own length. So does a choice of `columns` in which no column marks the
+    padding. `num_proc` counts threads. `token` is used only to download a `tokenizer`, and is never stored.
     `trust_remote_code` changes nothing, since no code is ever downloaded.
 
     >>> sz.load_dataset("markov", split="train", seq_len=16, num_samples=100).shape
     (100, 3)
     """
     source = _source(name_or_source, name, token, params)
-    num_proc = None if num_proc is None else check_whole("num_proc", num_proc, 1, 1024)
+    num_proc = None if num_proc is None else check_whole("num_proc", num_proc, 1, _MAX_NUM_PROC)
     splits = _splits_asked_for(source, split, streaming)
     _check_download_mode(download_mode)
     if streaming and num_proc is not None:
@@ -55,9 +57,9 @@ def load_dataset(
         return all_splits.as_streaming_dataset(split=split)
     builder = SyntheticZipf(source, cache_dir, columns=columns, padded=padded, splits=splits) if splits else all_splits
     if not is_cached(builder.cache_dir) and is_cached(all_splits.cache_dir):
-        builder = all_splits
+        builder = all_splits  # The rows are already in the cache, with the other splits.
     builder.download_and_prepare(download_mode=download_mode, num_proc=num_proc)
-    # As from `datasets`, the info of one split lists them all.
+    # As in `datasets`, the info lists every split, even if only one was loaded.
     builder.info.splits = datasets.SplitDict({**all_splits.info.splits, **builder.info.splits})
     in_memory = is_small_dataset(builder.info.dataset_size) if keep_in_memory is None else keep_in_memory
     return builder.as_dataset(split=split, in_memory=in_memory)
@@ -104,14 +106,17 @@ def _check_download_mode(mode: Any) -> None:
 
 
 def _splits_asked_for(source: Source, split: Any, streaming: bool) -> list[str] | None:
-    """The splits that `split` reads from, or None for all. `datasets` would draw every row before it refused one."""
+    """The splits that `split` reads from, or None for all.
+
+    A wrong name is refused here, because `datasets` would draw every row before it noticed.
+    """
     specs = split.values() if isinstance(split, dict) else split if isinstance(split, list | tuple) else [split]
     named = [_splits_in(spec, source, streaming) for spec in specs]
     return [name for names in named for name in names] if all(named) else None
 
 
 def _splits_in(spec: Any, source: Source, streaming: bool) -> list[str]:
-    """The splits that a text such as "train[:10%]+test" names. Anything else is left to `datasets`, and names none."""
+    """The splits named in a text such as "train[:10%]+test". Gives [] for "all", None or an unknown type."""
     if not isinstance(spec, str | datasets.NamedSplit | datasets.ReadInstruction) or str(spec) == "all":
         return []
     names = []
@@ -119,9 +124,9 @@ def _splits_in(spec: Any, source: Source, streaming: bool) -> list[str]:
         if not (parsed := re.fullmatch(r"\s*(\w+)(\[.*)?\s*", part)):
             raise unknown("split", part, source.split_sizes)
         name, selection = parsed.groups()
-        source.split_size(name)
+        source.split_size(name)  # Refuses an unknown split.
         if selection and streaming:
             raise ValueError(f"split={spec!r} slices a stream: use split={name!r} with .take() and .skip().")
         names.append(name)
-    datasets.ReadInstruction.from_spec(str(spec))
+    datasets.ReadInstruction.from_spec(str(spec))  # Refuses a malformed slice.
     return names

@@ -1,4 +1,10 @@
-"""Tests a sample of a dataset's rows against a source: by identity where they can be found, else by likelihood."""
+"""Tests whether a sample of a dataset's rows came from a source.
+
+1. Each row is compared with the source's row at the same index. Equal rows pass. Rows that are similar but not equal
+   were edited, and fail (`resemblance.py`).
+2. If the source is small, the other rows are looked for in all of it, and fail if they are not there.
+3. If that does not settle it, a likelihood-ratio test decides (`likelihood.py`).
+"""
 
 from collections.abc import Container, Iterator
 from typing import Any
@@ -16,26 +22,29 @@ from synthetic_zipf.sources.documents.boundaries import before_padding
 from synthetic_zipf.sources.language import LanguageSource
 from synthetic_zipf.sources.tokens import TokenSource
 
-_FEWEST_ROWS, _MOST_ROWS, _SAMPLE_TOKENS = 8, 256, 1 << 22
+# The sample has about this many tokens, within these limits on its rows.
+_SAMPLE_TOKENS = 1 << 22
+_MIN_SAMPLE_ROWS, _MAX_SAMPLE_ROWS = 8, 256
+# A search draws every row of the source, so only a source within both of these limits is searched.
 _SEARCH_ROWS, _SEARCH_TOKENS = 1 << 20, 1 << 27
-_BLOCK_TOKENS = 1 << 20
+_BLOCK_TOKENS = 1 << 20  # The search draws this many at a time.
 
 
 def holds_rows_of(dataset: Any, source: Source) -> bool:
-    """Whether `dataset` passes for a selection of the source's rows, in the columns on which the figures rest."""
+    """Whether `dataset` could be a selection of the source's rows. Tests only the columns that the figures need."""
     labels = [name for name, column in source.columns().items() if column.class_names]
     tested = [name for name in source.columns() if name in ("input_ids", "position_ids", "text", *labels)]
-    count = int(np.clip(_SAMPLE_TOKENS // source.row_tokens, _FEWEST_ROWS, _MOST_ROWS))
+    count = int(np.clip(_SAMPLE_TOKENS // source.row_tokens, _MIN_SAMPLE_ROWS, _MAX_SAMPLE_ROWS))
     sample = sample_of(dataset, [*tested, "attention_mask"], count, source.split_sizes)
-    held = getattr(dataset, "num_rows", 0)
+    dataset_rows = getattr(dataset, "num_rows", 0)
     if not (isinstance(source, TokenSource) and source.text and any("text" in record for record in sample)):
-        return _fits(sample, tested, source, held)
-    spelt = with_text_as_ids(sample, source)
-    return all(_fits(records, set(tested) - {"text"}, source, held) for records in (sample, spelt))
+        return _passes_tests(sample, tested, source, dataset_rows)
+    from_text = with_text_as_ids(sample, source)
+    return all(_passes_tests(records, set(tested) - {"text"}, source, dataset_rows) for records in (sample, from_text))
 
 
-def _fits(sample: list[Record], names: Container[str], source: Source, held: int) -> bool:
-    """`sample` is from `held` rows, or 0 if their number is unknown."""
+def _passes_tests(sample: list[Record], names: Container[str], source: Source, dataset_rows: int) -> bool:
+    """Runs the three tests on the columns `names`. `dataset_rows` is the dataset's size, or 0 if that is unknown."""
     try:
         rows = _as_arrays(sample, names, source)
     except (LookupError, OverflowError, TypeError, ValueError):
@@ -43,34 +52,35 @@ def _fits(sample: list[Record], names: Container[str], source: Source, held: int
     if not rows:
         return True
 
-    # A row that was cut or padded to another length is no longer one of the source's, but it may follow its law.
-    is_whole = np.array([len(r["input_ids"]) == source.row_tokens if "input_ids" in r else True for r in sample])
+    # A row that was cut or padded to another length cannot be found in the source, but may still pass by likelihood.
+    is_comparable = np.array([len(r["input_ids"]) == source.row_tokens if "input_ids" in r else True for r in sample])
     if isinstance(source, LanguageSource) and source.floor_depends_on_lengths and "input_ids" in rows:
+        # Here the loss floor is wrong for shorter rows, so rows that were cut must fail.
         shortest = source.seq_len if source.packed else source.shortest_len
         if (rows["input_ids"][:, shortest - 1] == IGNORE_INDEX).any():
             return False
-        is_whole[:] = True
-    whole = _padded(_picked(rows, is_whole), source)
-    places = np.array([record["place"] for record in sample])[is_whole]
-    is_found, is_first = np.zeros((2, len(places)), np.bool_)
-    is_first[np.unique(places, return_index=True)[1]] = True
+        is_comparable[:] = True
+    comparable = _padded(_select(rows, is_comparable), source)
+    indices = np.array([record["row_index"] for record in sample])[is_comparable]
+    is_found, is_first = np.zeros((2, len(indices)), np.bool_)
+    is_first[np.unique(indices, return_index=True)[1]] = True  # `are_made_from` needs distinct originals.
     for split, size in source.split_sizes.items():
-        originals = source.arrays(split, places % size, _dtypes(rows, source))
-        is_found |= equal_columns(whole, originals).all(axis=0)
-        compared = is_first & (places < size) & ~is_found
-        if are_made_from(_picked(whole, compared), _picked(originals, compared)):
+        originals = source.arrays(split, indices % size, _dtypes(rows, source))
+        is_found |= equal_columns(comparable, originals).all(axis=0)
+        compared = is_first & (indices < size) & ~is_found
+        if are_made_from(_select(comparable, compared), _select(originals, compared)):
             return False
 
     total = sum(source.split_sizes.values())
     can_search = total <= min(_SEARCH_ROWS, _SEARCH_TOKENS // source.row_tokens)
-    if can_search and not _are_all_somewhere(_picked(whole, ~is_found), source):
+    if can_search and not _are_all_in_source(_select(comparable, ~is_found), source):
         return False
-    is_settled = bool(is_whole.all() and (can_search or is_found.all()))
-    return is_settled or are_likely(rows, source, held / total)
+    is_settled = bool(is_comparable.all() and (can_search or is_found.all()))
+    return is_settled or are_likely(rows, source, dataset_rows / total)
 
 
 def _as_arrays(sample: list[Record], names: Container[str], source: Source) -> Rows:
-    """The sample in the source's shapes and types, with -100 as padding. Raises where it cannot take them."""
+    """The sample in the source's shapes and types, with -100 as padding. Raises if a value does not fit them."""
     rows = {}
     for name, column in source.columns().items():
         if name not in names or not any(name in record for record in sample):
@@ -82,13 +92,14 @@ def _as_arrays(sample: list[Record], names: Container[str], source: Source) -> R
                 with np.errstate(invalid="ignore"):
                     row[: len(values)] = values
                 if (row[: len(values)] != values).any():
-                    raise ValueError(f"{name} holds what is no {column.dtype}.")
+                    raise ValueError(f"{name} has a value that does not fit in {column.dtype}.")
         elif not column.class_names or all(r[name].dtype.kind in "biuf" and r[name].ndim == 0 for r in sample):
             rows[name] = np.array([record[name].item() for record in sample], object)
     return rows
 
 
 def _without_padding(record: Record, name: str, source: Source) -> NDArray[Any]:
+    """One cell without its padding: by the mask if there is one, and otherwise by the pad ids at the row's end."""
     values: NDArray[Any] = record[name]
     ids = record.get("input_ids", values)
     if "attention_mask" in record and record["attention_mask"].shape == values.shape:
@@ -112,7 +123,7 @@ def _padded(rows: Rows, source: Source) -> Rows:
     return rows | {"input_ids": np.where(rows["input_ids"] == IGNORE_INDEX, _pad_token_id(source), rows["input_ids"])}
 
 
-def _picked(rows: Rows, which: NDArray[np.bool_]) -> Rows:
+def _select(rows: Rows, which: NDArray[np.bool_]) -> Rows:
     return {name: values[which] for name, values in rows.items()}
 
 
@@ -120,10 +131,11 @@ def _dtypes(rows: Rows, source: Source) -> dict[str, str]:
     return {name: source.columns()[name].dtype for name in rows}
 
 
-def _are_all_somewhere(rows: Rows, source: Source) -> bool:
+def _are_all_in_source(rows: Rows, source: Source) -> bool:
+    """Whether each of `rows` occurs in some split of the source."""
     missing = set(_keys(rows))
     step, dtypes = max(1, _BLOCK_TOKENS // source.row_tokens), _dtypes(rows, source)
-    for split, size in reversed(source.split_sizes.items()):  # The small ones first.
+    for split, size in reversed(source.split_sizes.items()):  # The evaluation splits first: they are usually small.
         for start in range(0, size, step):
             if missing:
                 missing.difference_update(_keys(source.arrays(split, range(size)[start : start + step], dtypes)))
@@ -131,6 +143,6 @@ def _are_all_somewhere(rows: Rows, source: Source) -> bool:
 
 
 def _keys(rows: Rows) -> Iterator[tuple[Any, ...]]:
-    """Each row as something hashable."""
+    """Each row as a hashable tuple, in which a list of ids becomes its bytes."""
     columns = (a.view(f"V{a.shape[1] * a.itemsize}")[:, 0] if a.ndim == 2 else a for a in rows.values())
     return zip(*(column.tolist() for column in columns), strict=True)

@@ -10,55 +10,58 @@ from synthetic_zipf.loading.tables import equal_shards
 
 Record = dict[str, Any]
 
-_STREAM_SHARDS, _MIXED_STREAM_SHARDS = 8, 256
+_SAMPLED_SHARDS = 8
+_MAX_JOINED_SHARDS = 256  # Where streams were joined, every shard is sampled if there are at most this many.
 
 
 def sample_of(dataset: Any, columns: Collection[str], count: int, split_sizes: Mapping[str, int]) -> list[Record]:
-    """About `count` rows, the same each time, with those of `columns` that `dataset` has. A builder has none.
+    """About `count` rows, the same each time, with those of `columns` that `dataset` has.
 
-    Each also has a `place`: a guess at its index in the split that it came from.
+    Each row also gets a `row_index`: a guess at its index in the split that it came from. An object that has no rows,
+    such as a builder, gives an empty list.
     """
     if hasattr(dataset, "num_rows"):
-        found = _of_table(dataset, columns, count)
+        found = _sample_table(dataset, columns, count)
     elif hasattr(dataset, "num_shards"):
-        found = _of_stream(dataset, count, split_sizes.get(str(dataset.split), split_sizes["train"]))
+        found = _sample_stream(dataset, count, split_sizes.get(str(dataset.split), split_sizes["train"]))
     else:
         return []
     rows = [
-        row | {"place": place}
-        for place, record in found
+        row | {"row_index": row_index}
+        for row_index, record in found
         for row in _unbatched({name: np.asarray(record[name]) for name in columns if name in record})
     ]
     return rows[:: max(1, len(rows) // count)]
 
 
-def _of_table(dataset: Any, columns: Collection[str], count: int) -> Iterator[tuple[int, Record]]:
-    """The first row, the last, and one at random from each of `count` equal stretches."""
-    if dataset.format["type"] != "custom":  # Under a transform, the rows that count are those that it makes.
+def _sample_table(dataset: Any, columns: Collection[str], count: int) -> Iterator[tuple[int, Record]]:
+    """The first row, the last, and one at random from each of `count` equal parts, each with its index."""
+    if dataset.format["type"] != "custom":  # A transform is kept: its output is what the user trains on.
         dataset = dataset.with_format("numpy", [name for name in dataset.column_names if name in columns])
     if size := len(dataset):
         spread = (np.arange(count) + np.random.default_rng(0).random(count)) * size / count
         picks = sorted({0, *map(int, spread), size - 1})
-        order = getattr(dataset, "_indices", None)  # What `shuffle`, `select` and `filter` leave.
-        places = picks if order is None else order.column(0).take(picks).to_pylist()
-        yield from zip(places, map(dataset.__getitem__, picks), strict=True)
+        order = getattr(dataset, "_indices", None)  # The original indices, after `shuffle`, `select` or `filter`.
+        indices = picks if order is None else order.column(0).take(picks).to_pylist()
+        yield from zip(indices, map(dataset.__getitem__, picks), strict=True)
 
 
-def _of_stream(stream: Any, count: int, split_size: int) -> Iterator[tuple[int, Record]]:
-    """The first rows of the stream and of a few shards, up to the last. Other rows could take hours to reach."""
+def _sample_stream(stream: Any, count: int, split_size: int) -> Iterator[tuple[int, Record]]:
+    """The first rows of a few evenly spaced shards. Rows deeper in a shard could take hours to reach."""
     shards = equal_shards(max(split_size, stream.num_shards), stream.num_shards)
-    picks = np.linspace(0, len(shards) - 1, _STREAM_SHARDS, dtype=int).tolist()
+    picks = np.linspace(0, len(shards) - 1, _SAMPLED_SHARDS, dtype=int).tolist()
     wanted = dict.fromkeys(picks, max(1, count // len(set(picks))))
-    # Ours are a power of two. Any other number comes from joining streams, and one shard may then hold most rows.
-    if len(shards).bit_count() > 1 and len(shards) <= _MIXED_STREAM_SHARDS:
+    # Our streams usually have a power of two of shards. Another number suggests that streams were joined, and then
+    # one shard may hold most of the rows.
+    if len(shards).bit_count() > 1 and len(shards) <= _MAX_JOINED_SHARDS:
         wanted = dict.fromkeys(range(len(shards)), 1) | wanted
     for index, rows in wanted.items():
-        part = stream.shard(len(shards) if index else 1, index)  # A copy, with a state of its own.
+        part = stream.shard(len(shards) if index else 1, index)  # A copy, so the user's stream keeps its state.
         yield from enumerate(islice(part.with_format("numpy"), rows), shards[index].start)
 
 
 def _unbatched(record: Record) -> list[Record]:
-    """The rows in a record, which `Dataset.batch` may have made of several."""
+    """The rows in a record. There are several if the dataset was grouped with `Dataset.batch`."""
     ids, text = (record.get(name, np.array(0)) for name in ("input_ids", "text"))
     is_batch = ids.ndim > 1 or (ids.ndim == 1 and ids.dtype == object) or text.ndim > 0
     return _records({name: values for name, values in record.items() if values.ndim}) if is_batch else [record]

@@ -1,4 +1,4 @@
-"""What loading needs of a token config's tokenizer: fetching it, and reading its `text` column back."""
+"""Uses a source's tokenizer: downloads it, checks that it is the right one, and turns `text` back into ids."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ from synthetic_zipf.sources.tokens import TokenSource
 
 
 def resolve_source(name_or_source: str | Source, params: dict[str, Any], token: bool | str | None) -> Source:
-    """The source that a loader's arguments describe. `token` opens its tokenizer on the Hub."""
+    """The source that a loader's arguments describe. `token` is used to download its tokenizer from the Hub."""
     if isinstance(params.get("tokenizer"), str):
         params = params | {"tokenizer": load_tokenizer(params["tokenizer"], token)}
     source = as_source(name_or_source, **params)
@@ -23,16 +23,20 @@ def resolve_source(name_or_source: str | Source, params: dict[str, Any], token: 
 
 
 def register_tokenizer(tokenizer: Any, source: Source) -> None:
-    """Makes the words of `tokenizer` known to this process, and refuses any tokenizer but the source's own."""
+    """Caches the words of `tokenizer` in this process, so that `source` can write text. Refuses a wrong tokenizer."""
+    # Building a source with the tokenizer is what caches its words.
     ours, given = source.params(), source.replace(tokenizer=tokenizer).params()
     if ours["tokenizer"]:
-        given["tokenizer"]["name"] = ours["tokenizer"]["name"]  # A copy may lie anywhere.
+        given["tokenizer"]["name"] = ours["tokenizer"]["name"]  # A copy under another name or path is fine.
     if given != ours:
         raise ValueError("These rows were drawn for another tokenizer, with other ids or words: pass that one.")
 
 
 def with_text_as_ids(sample: list[Record], source: TokenSource) -> list[Record]:
-    """Each record with the ids that its `text` spells as `input_ids`. Any other text gets ids that are never drawn."""
+    """Each record, with `input_ids` read back from its `text`.
+
+    A text that the source could not have written gets ids of -1, which no source draws.
+    """
     spelling = source.tokenizer.spelling()
     usable = spelling.vocabulary.ids
     id_of = dict(zip(map(str.strip, spelling.texts(usable[:, None])), usable.tolist(), strict=True))

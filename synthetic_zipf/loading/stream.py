@@ -1,4 +1,4 @@
-"""What a stream iterates over."""
+"""The iterable behind a streaming dataset."""
 
 from collections.abc import Iterator
 from typing import Self
@@ -10,10 +10,10 @@ from datasets.iterable_dataset import ArrowExamplesIterable
 
 
 class ShardTables(ArrowExamplesIterable):  # type: ignore[misc]
-    """The stock iterable, with the same order and state, for shards that are ranges of rows.
+    """A faster `ArrowExamplesIterable` for shards that are ranges of rows. It has the same order and saved state.
 
-    The stock one makes a dict for every shard each time it starts or is divided, and to resume it reads a shard from
-    its first row.
+    The base class builds a dict for every shard each time it starts or is split between workers. To resume, it reads a
+    shard again from its first row. This class does neither.
     """
 
     def _iter_arrow(self) -> Iterator[tuple[Key, pa.Table]]:
@@ -25,18 +25,18 @@ class ShardTables(ArrowExamplesIterable):  # type: ignore[misc]
             state.update(shard_idx=state["shard_idx"] + 1, shard_example_idx=0)
 
     def shuffle_data_sources(self, generator: np.random.Generator) -> Self:
-        return self._over(super().shuffle_data_sources(generator).kwargs["shards"])
+        return self._with_shards(super().shuffle_data_sources(generator).kwargs["shards"])
 
     def shard_data_sources(self, num_shards: int, index: int, contiguous: bool = True) -> Self:
         shards = self.kwargs["shards"]
-        return self._over([shards[i] for i in self.split_shard_indices_by_worker(num_shards, index, contiguous)])
+        return self._with_shards([shards[i] for i in self.split_shard_indices_by_worker(num_shards, index, contiguous)])
 
     def reshard_data_sources(self) -> Self:
-        return self._over(self.kwargs["shards"])
+        return self._with_shards(self.kwargs["shards"])
 
     @property
     def num_shards(self) -> int:
         return len(self.kwargs["shards"])
 
-    def _over(self, shards: list[range]) -> Self:
+    def _with_shards(self, shards: list[range]) -> Self:
         return type(self)(self.generate_tables_fn, {**self.kwargs, "shards": shards})

@@ -15,12 +15,13 @@ from synthetic_zipf.sources.documents.boundaries import Mask
 if TYPE_CHECKING:
     from datasets import Features
 
+# The limits on the size of one table.
 _TABLE_TOKENS = 1 << 19
 _TABLE_ROWS = 1 << 15
 
 
 def features(source: Source, names: Iterable[str] | None = None) -> "Features":
-    """The source's columns, or those named."""
+    """The `datasets` features of the source's columns, or of those in `names`."""
     from datasets import ClassLabel, Features, List, Value  # Slow to import, and most commands need none of it.
 
     found, columns = Features(), source.columns()
@@ -32,7 +33,7 @@ def features(source: Source, names: Iterable[str] | None = None) -> "Features":
 
 
 def table_rows(source: Source) -> int:
-    """The rows in one table."""
+    """How many rows go in one table."""
     return min(_TABLE_ROWS, max(1, _TABLE_TOKENS // source.row_tokens))
 
 
@@ -41,7 +42,7 @@ def tables(
 ) -> Iterator[pa.Table]:
     """`rows` in order, in the columns of `schema`, as tables of bounded size.
 
-    Any `threads` draw the next tables while the caller uses one. `cut_padding` is for a source that has padding.
+    With `threads` above 0, the next tables are drawn in the background. `cut_padding` needs a source that has padding.
     """
     step = table_rows(source)
     parts = (rows[start : start + step] for start in range(0, len(rows), step))
@@ -58,7 +59,7 @@ def _table(source: Source, split: str, rows: range, schema: pa.Schema, cut_paddi
 
 
 def _lists(rows: NDArray[Any], kept: Mask | None) -> pa.ListArray:
-    """Each row as a list: of its `kept` positions, or of all."""
+    """Each row as an Arrow list of its `kept` positions, or of all its positions if `kept` is None."""
     if kept is None:
         return pa.ListArray.from_arrays(np.arange(len(rows) + 1, dtype=np.int32) * rows.shape[1], rows.reshape(-1))
     offsets = np.append(0, np.count_nonzero(kept, axis=1).cumsum())
@@ -68,7 +69,7 @@ def _lists(rows: NDArray[Any], kept: Mask | None) -> pa.ListArray:
 def equal_shards(rows: int, count: int) -> list[range]:
     """At most `count` non-empty runs of rows whose sizes differ by at most one.
 
-    The longer ones come first, so that dealing shards out in turn keeps ranks within one row of each other too.
+    The longer shards come first. Then, if ranks take shards in turn, their totals also differ by at most one row.
     """
     count = min(count, rows)
     size, longer = divmod(rows, count)
@@ -76,5 +77,8 @@ def equal_shards(rows: int, count: int) -> list[range]:
 
 
 def shards_needed(tokens: int, tokens_per_shard: int) -> int:
-    """The least power of two that keeps shards that small. A power of two divides evenly among most sets of ranks."""
+    """The smallest power of two of shards that keeps each within `tokens_per_shard`.
+
+    A power of two divides evenly among the usual numbers of ranks and workers.
+    """
     return 1 << ((tokens - 1) // tokens_per_shard).bit_length()

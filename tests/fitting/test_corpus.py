@@ -392,7 +392,7 @@ def test_a_refusal_quotes_no_cell(name, content, read, tmp_path):
     [
         ("a", "w1", "cannot be told from its name: give --format"),
         ("a.txt.xz", "w1", "cannot be told from its name"),
-        ("a.txt", "café".encode("cp1252"), "another encoding .* --encoding"),
+        ("a.txt", "café".encode("cp1252"), "another encoding: .* --encoding"),
         ("a.csv", "text\nw1".encode("utf-16-le"), "UTF-16 with no byte-order mark"),
         ("a.csv", "text\n" + "w1," * 2000, "line 2 is past the limit"),
         ("a.csv", "text\n" + '"w1\n",' * 2000, "line 2 is past the limit"),
