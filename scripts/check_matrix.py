@@ -17,6 +17,7 @@ import transformers
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests/helpers"))
 
 import loops
+import tiny
 import trainers
 
 ARCHITECTURES = ("qwen2", "neox", "olmo2", "phi", "mistral", "stablelm")
@@ -26,7 +27,7 @@ def by_hand(seed, steps, device, autocast):
     for name, (expected, options) in (loops.FAULTS | {n: ("", o) for n, o in loops.HONEST.items()}).items():
         yield (
             f"loop, {name}",
-            expected,
+            [expected.split()],
             [loops.report(**{"seed": seed, "steps": steps, "device": device, "autocast": autocast} | options)],
         )
 
@@ -37,7 +38,7 @@ def under_trainer(seed, steps, device, architecture):
         options["args"] = {"use_cpu": device == "cpu", **options.get("args", {})}
         with TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
             reports = trainers.reports(folder, seed=seed, steps=steps, **options)
-        yield f"{options['architecture']}, {name}", name * (name in trainers.FAULTS), reports
+        yield f"{options['architecture']}, {name}", trainers.expected_codes(name), reports
 
 
 if __name__ == "__main__":
@@ -56,10 +57,10 @@ if __name__ == "__main__":
             if not options.autocast:
                 cases += under_trainer(seed, steps, options.device, ARCHITECTURES[seed % len(ARCHITECTURES)])
             for name, expected, reports in cases:
-                found = [trainers.codes(report) for report in reports]
+                found = [tiny.codes(report) for report in reports]
                 count += 1
-                if any(codes != expected.split() for codes in found):
+                if found != expected:
                     wrong += 1
-                    print(f"seed {seed}, {steps} steps, {name}: expected {expected.split()}, found {found}", flush=True)
+                    print(f"seed {seed}, {steps} steps, {name}: expected {expected}, found {found}", flush=True)
     print(f"{count - wrong} of {count} cases are right.")
     sys.exit(bool(wrong))

@@ -2,7 +2,7 @@
 
 import textwrap
 
-from synthetic_zipf.checking.probes import PROBES
+from synthetic_zipf.checking.probes import FAULTS, SILENCES
 
 _HEAD = """\
 # Findings
@@ -16,15 +16,17 @@ every other probe is skipped.
 
 def page() -> str:
     sections = [_HEAD]
-    for probe in PROBES:
+    for fault in FAULTS:
+        probes = filter(None, (fault.main, fault.extra, fault.fallback))
+        silenced_by = [code for code, silenced in SILENCES.items() if fault.code in silenced and code != "non-finite"]
         items = {
-            "Cure": probe.cure,
-            "Method": " ".join(probe.decide.__doc__.split()),
-            "Not a finding": probe.honest,
-            "Skipped after": ", ".join(f"[`{code}`](#{code})" for code in probe.unless),
+            "Cure": fault.cure,
+            "Method": " ".join(word for probe in probes for word in probe.look.__doc__.split()),
+            "Not a finding": fault.honest,
+            "Skipped after": ", ".join(f"[`{code}`](#{code})" for code in silenced_by),
         }
         lines = [_wrapped(f"- **{name}:** {text}") for name, text in items.items() if text]
-        sections.append("\n".join([f"## {probe.code}\n", f"{probe.fault}\n", *lines, ""]))
+        sections.append("\n".join([f"## {fault.code}\n", f"{fault.summary}\n", *lines, ""]))
     return "\n".join(sections)
 
 

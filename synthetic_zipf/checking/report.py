@@ -2,16 +2,18 @@
 
 import math
 import textwrap
+from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Literal
 
-MAX_EXCESS_NATS = 0.1
-"""The most that a model may lose above the floor where the source has no gap to close."""
+from synthetic_zipf.checking.tolerances import MAX_EXCESS_NATS
+
+_LINE_WIDTH = 110
 
 
 @dataclass(frozen=True)
 class Finding:
-    """One fault. A proof shows the fault itself; otherwise it is a strong sign, from how a trained model behaves."""
+    """One fault. If `is_proof` is false, the evidence is a strong sign, which an honest run could also give."""
 
     code: str
     evidence: str
@@ -19,8 +21,8 @@ class Finding:
     cure: str = ""
 
     def __str__(self) -> str:
-        lines = [_paragraph(self.evidence), _paragraph(f"Cure: {self.cure}")]
-        return "\n".join([f"{self.code} ({'proof' if self.is_proof else 'strong sign'})", *lines])
+        heading = f"{self.code} ({'proof' if self.is_proof else 'strong sign'})"
+        return "\n".join([heading, _paragraph(self.evidence), _paragraph(f"Cure: {self.cure}")])
 
 
 @dataclass(frozen=True, repr=False)
@@ -41,6 +43,8 @@ class Report:
     passed: list[str] = field(default_factory=list)
     advice: str = ""
     """What the verdict leaves open, or what to try next."""
+    doubts: list[str] = field(default_factory=list)
+    """The skipped codes whose fault would explain the model as well as too little training does."""
 
     @property
     def excess_nats(self) -> float:
@@ -49,12 +53,14 @@ class Report:
 
     @property
     def verdict(self) -> Literal["ok", "undertrained", "broken"]:
-        """`broken` with any finding; else `ok` if the model is near enough to the floor."""
+        """`broken` with any finding. Otherwise `ok`, if the model is near enough to the floor and there is no doubt."""
         if self.findings:
             return "broken"
         if self.gap_closed is None:
-            return "ok" if self.excess_nats < MAX_EXCESS_NATS else "undertrained"
-        return "ok" if self.gap_closed >= self.min_gap_closed else "undertrained"
+            is_near_floor = self.excess_nats < MAX_EXCESS_NATS
+        else:
+            is_near_floor = self.gap_closed >= self.min_gap_closed
+        return "ok" if is_near_floor and not self.doubts else "undertrained"
 
     def assert_ok(self) -> None:
         """Raises an `AssertionError` that holds this report, unless the verdict is `ok`."""
@@ -63,21 +69,29 @@ class Report:
             raise AssertionError(str(self))
 
     def __repr__(self) -> str:
-        progress = (
-            f"No gap to close; the excess loss is {self.excess_nats:.3f} (ok is under {MAX_EXCESS_NATS})."
-            if self.gap_closed is None
-            else f"Gap closed: {self.gap_closed:.0%} (ok is {self.min_gap_closed:.0%} or more)."
-        )
+        lines = self._loss_lines() if math.isfinite(self.loss_nats) else []
+        if self.advice:
+            lines.append(self.advice)
+        if self.passed:
+            lines.append(f"Passed: {', '.join(self.passed)}.")
+        codes_by_reason = defaultdict(list)
+        for code, reason in self.skipped.items():
+            codes_by_reason[reason].append(code)
+        lines += [f"Skipped {', '.join(codes)}: {reason}." for reason, codes in codes_by_reason.items()]
+        return "\n".join([f"Verdict: {self.verdict}", *map(_paragraph, lines), *map(str, self.findings)])
+
+    def _loss_lines(self) -> list[str]:
         losses = (
             f"Loss on {self.tokens:,} held-out tokens, in nats: model {self.loss_nats:.3f}, "
             f"floor {self.floor_nats:.3f}, unigram {self.unigram_nats:.3f}."
         )
-        lines = [losses, progress] if math.isfinite(self.loss_nats) else []
-        lines += [self.advice, f"Passed: {', '.join(self.passed)}." if self.passed else ""]
-        for reason in dict.fromkeys(self.skipped.values()):
-            lines.append(f"Skipped {', '.join(c for c, why in self.skipped.items() if why == reason)}: {reason}.")
-        return "\n".join([f"Verdict: {self.verdict}", *map(_paragraph, filter(None, lines)), *map(str, self.findings)])
+        if self.gap_closed is None:
+            return [
+                losses,
+                f"No gap to close; the excess loss is {self.excess_nats:.3f} (ok is under {MAX_EXCESS_NATS}).",
+            ]
+        return [losses, f"Gap closed: {self.gap_closed:.0%} (ok is {self.min_gap_closed:.0%} or more)."]
 
 
 def _paragraph(text: str) -> str:
-    return textwrap.fill(text, 110, initial_indent="  ", subsequent_indent="    ", break_on_hyphens=False)
+    return textwrap.fill(text, _LINE_WIDTH, initial_indent="  ", subsequent_indent="    ", break_on_hyphens=False)

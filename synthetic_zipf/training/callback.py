@@ -8,14 +8,17 @@ import numpy as np
 import torch
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
-from synthetic_zipf.checking.replay import Replayer
-from synthetic_zipf.checking.scoring import Score, row_totals
+from synthetic_zipf.checking.model.replayer import Replayer
+from synthetic_zipf.checking.model.scoring import Score
 from synthetic_zipf.sources.language import LanguageSource
+from synthetic_zipf.training.evaluation import batch_losses
 
 _logger = logging.getLogger(__name__)
 
 
 class EntropyCallback(TrainerCallback):
+    """Notes the loader of each evaluation, and scores its rows when the Trainer logs that evaluation's metrics."""
+
     def __init__(self, source: LanguageSource, accelerator: Any) -> None:
         self._source = source
         self._accelerator = accelerator
@@ -29,7 +32,7 @@ class EntropyCallback(TrainerCallback):
     def on_predict(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, metrics: Any, **kwargs: Any
     ) -> None:
-        self._loader = None
+        self._loader = None  # predict() logs nothing, so there is nothing to add to.
 
     def on_log(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
         logs = kwargs["logs"]
@@ -54,7 +57,7 @@ class EntropyCallback(TrainerCallback):
         totals = []
         with Replayer(model, self._source) as replayer:
             for batch in loader:
-                rows = torch.from_numpy(row_totals(replayer, self._source, batch)).float()
+                rows = torch.from_numpy(batch_losses(replayer, self._source, batch).row_totals()).float()
                 # Gathering row by row lets accelerate drop the rows that it repeated to fill the last batch.
                 totals.append(self._accelerator.gather_for_metrics(rows.to(self._accelerator.device)).cpu().numpy())
-        return Score.of(np.concatenate(totals, dtype=np.float64))
+        return Score.of_row_totals(np.concatenate(totals, dtype=np.float64))

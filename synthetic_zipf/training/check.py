@@ -4,13 +4,13 @@ from typing import Any, Self
 
 import torch
 
-from synthetic_zipf.checking.isolation import device_of
-from synthetic_zipf.checking.record import Record
-from synthetic_zipf.checking.recorder import Recorder
-from synthetic_zipf.checking.replay import Replayer, causal_model
+from synthetic_zipf.checking.judge import judge
+from synthetic_zipf.checking.model.refusals import causal_model, language_source
+from synthetic_zipf.checking.model.weights import device_of
+from synthetic_zipf.checking.recording.processes import shared_record
+from synthetic_zipf.checking.recording.record import Record
+from synthetic_zipf.checking.recording.recorder import Recorder
 from synthetic_zipf.checking.report import Report
-from synthetic_zipf.checking.scoring import language_source
-from synthetic_zipf.checking.verdict import judge
 from synthetic_zipf.parameters.numbers import check_real
 from synthetic_zipf.sources.base import Source
 from synthetic_zipf.training.dataset import TorchDataset
@@ -26,23 +26,23 @@ class Run:
         self._record: Record | None = None
 
     def __enter__(self) -> Self:
-        self._recorder.start()
+        self._recorder.__enter__()
         self._record = None
         return self
 
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
-        self._recorder.stop()
+        self._recorder.__exit__()
         # After an error, the other processes may never get here.
         self._record = self._recorder.record() if error else self._shared_record()
 
     def report(self, *, trained: bool | None = None, min_gap_closed: float = 0.8) -> Report:
         """Judges the recorded steps, and the model as it is now. The keywords are those of `check`."""
-        least = check_real("min_gap_closed", min_gap_closed, 0, 1)
+        min_gap_closed = check_real("min_gap_closed", min_gap_closed, 0, 1)
         record = self._record or self._shared_record()
-        return judge(Replayer(self._model, self._source), self._source, record, trained, least)
+        return judge(self._model, self._source, record, trained=trained, min_gap_closed=min_gap_closed)
 
     def _shared_record(self) -> Record:
-        return self._recorder.record().with_other_processes(device_of(self._model))
+        return shared_record(self._recorder.record(), device_of(self._model))
 
 
 def watch(model: torch.nn.Module, source: Source) -> Run:
@@ -72,10 +72,13 @@ def watch(model: torch.nn.Module, source: Source) -> Run:
 def check(trainer_or_model: Any, source: Source, *, trained: bool | None = None, min_gap_closed: float = 0.8) -> Report:
     """Scores a model on rows that no split of `source` holds, and probes it for the usual faults of a pipeline.
 
-    Takes any torch module that maps ids to logits, or a `Trainer`, of which a few steps are then recorded as `watch`
-    would, and undone. The verdict is `ok` if there is no finding and the model has closed `min_gap_closed` of the gap
-    from the unigram loss to the floor. `trained=True` lets the model's habits count as evidence; by default they
-    count once it has visibly learnt. The model, the trainer and the random state are left as they were.
+    Takes any torch module that maps ids to logits, or a `Trainer`. A Trainer runs three real steps under `watch`,
+    without its callbacks, and those steps are then undone. The model, the Trainer and the random state are left as
+    they were.
+
+    The verdict is `ok` if there is no finding and the model has closed `min_gap_closed` of the gap from the unigram
+    loss to the floor. Where no loss was seen, a trained model's predictions count as evidence. `trained` says whether
+    the model is trained; by default, it is once it has visibly learnt.
 
     >>> import transformers
     >>> model = transformers.GPT2LMHeadModel(transformers.GPT2Config(vocab_size=32, n_embd=16, n_layer=1, n_head=2))
@@ -84,17 +87,17 @@ def check(trainer_or_model: Any, source: Source, *, trained: bool | None = None,
     ('undertrained', True)
     """
     source = language_source(source)
-    least = check_real("min_gap_closed", min_gap_closed, 0, 1)
+    min_gap_closed = check_real("min_gap_closed", min_gap_closed, 0, 1)
     if _is_trainer(trainer := trainer_or_model):
-        from synthetic_zipf.checking.trial import record_trainer  # Needs transformers.
+        from synthetic_zipf.checking.trial.steps import record_trainer  # Needs transformers.
 
-        replayer = Replayer(trainer.model, source)
+        model = causal_model(trainer.model, source)
         dataset = TorchDataset(source) if trainer.train_dataset is None else trainer.train_dataset
         record = record_trainer(trainer, source, dataset)
     else:
-        replayer = Replayer(trainer_or_model, source)
+        model = trainer_or_model
         record = Record(why_no_steps="a model alone has no steps, so watch its training or check its Trainer")
-    return judge(replayer, source, record, trained, least)
+    return judge(model, source, record, trained=trained, min_gap_closed=min_gap_closed)
 
 
 def _is_trainer(thing: Any) -> bool:

@@ -1,22 +1,27 @@
 """`loss_by_lag`: how far back does a model see?"""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from os import PathLike
 from typing import Any
 
 import numpy as np
 
-from synthetic_zipf.checking.calls import Ids
-from synthetic_zipf.checking.replay import Replayer
-from synthetic_zipf.checking.scoring import Mould, Score, document_losses, language_source, layout_of
+from synthetic_zipf.checking.calls.layout import Layout
+from synthetic_zipf.checking.calls.tensors import Ids, ahead
+from synthetic_zipf.checking.model.batches import default_call
+from synthetic_zipf.checking.model.conventions import Conventions
+from synthetic_zipf.checking.model.refusals import language_source
+from synthetic_zipf.checking.model.replayer import Replayer
+from synthetic_zipf.checking.model.scoring import document_losses, of_next_token
+from synthetic_zipf.checking.model.template import BatchTemplate
 from synthetic_zipf.foundations.refusals import brief, needs_extra
 from synthetic_zipf.sources.base import Source
 from synthetic_zipf.sources.configs.recall import Recall
 
-_TOKENS, _LOGITS = 1 << 16, 1 << 29
+_MAX_TOKENS, _MAX_LOGITS = 1 << 16, 1 << 29
 _MAX_BANDS = 16
-_MIN_TOKENS = 30
+_MIN_BAND_TOKENS = 30
 
 
 @dataclass(frozen=True)
@@ -91,34 +96,39 @@ def loss_by_lag(model: Any, source: Source) -> LossByLag:
             f"source={brief(source)} copies no tokens: pass a Recall with repeat above 0 and min_lag below seq_len."
         )
     language_source(source)
-    count = max(2, min(_TOKENS, _LOGITS // source.vocab_size) // source.seq_len)
+    count = max(2, min(_MAX_TOKENS, _MAX_LOGITS // source.vocab_size) // source.seq_len)
     source = source.replace(num_eval_samples=count)
-    layout = layout_of(source, source.rows("test", range(count)))
+    layout = Layout.of_rows(source, source.rows("test", range(count)))
     with Replayer(model.model if hasattr(model, "data_collator") else model, source) as replayer:
-        losses = document_losses(Mould.plain(replayer, source), source, layout)
+        call = Conventions(replayer).giving_logits(default_call(replayer, source))
+        template = BatchTemplate.of(source, call, Layout.of_call(source, call))
+        losses = document_losses(replayer, template, source, layout)
+    # The gap is measured from the chain's loss, so that takes the place of the unigram loss.
     chain = -source.replace(repeat=0).log_prob(layout.ids, layout.real, layout.places)
-    losses[..., 3] = layout.unpacked(chain) * losses[..., 0]
-    lags = layout.unpacked(source.copy_lags("test", range(count)))
-    lags *= lags == _nearest_twins(layout.unpacked(layout.ids))
+    losses = replace(losses, unigram=of_next_token(layout.by_document(chain)))
+    lags = layout.by_document(source.copy_lags("test", range(count)))
+    is_nearest = lags == _distances_to_same_id(layout.by_document(layout.ids))
+    next_lags = ahead(lags * is_nearest, 1)
 
     bands = []
     for first, stop in pairwise(_edges(source.min_lag, min(source.max_lag, source.seq_len - 1) + 1)):
-        score = Score.of(losses[(first <= lags) & (lags < stop)])
-        if score.tokens >= _MIN_TOKENS and score.unigram > score.true:
+        score = replace(losses, scored=losses.scored & (first <= next_lags) & (next_lags < stop)).score()
+        if score.tokens >= _MIN_BAND_TOKENS and score.unigram > score.true:
             bands.append(LagBand(first, stop - 1, score.tokens, score.model, score.true, score.unigram))
     return LossByLag(bands)
 
 
-def _nearest_twins(ids: Ids) -> Ids:
+def _distances_to_same_id(ids: Ids) -> Ids:
     """How far back the same id last stood in its row; 0 for its first time."""
     order = np.argsort(ids, axis=1, kind="stable")
-    is_twin = np.diff(np.take_along_axis(ids, order, axis=1), axis=1) == 0
+    is_same = np.diff(np.take_along_axis(ids, order, axis=1), axis=1) == 0
     distances = np.zeros_like(order)
-    np.put_along_axis(distances, order[:, 1:], np.diff(order, axis=1) * is_twin, axis=1)
+    np.put_along_axis(distances, order[:, 1:], np.diff(order, axis=1) * is_same, axis=1)
     return distances
 
 
 def _edges(first: int, stop: int) -> list[int]:
+    """Where the bands begin and end: at every lag if there are few, and otherwise at powers of two."""
     if stop - first <= _MAX_BANDS:
         return list(range(first, stop + 1))
     return [first, *(edge for edge in (1 << np.arange(17)).tolist() if first < edge < stop), stop]

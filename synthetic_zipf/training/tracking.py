@@ -1,9 +1,8 @@
-"""`track_entropy`."""
+"""`track_entropy`: the loss floor in a Trainer's logs."""
 
 from typing import Any
 
-from synthetic_zipf.checking.replay import causal_model
-from synthetic_zipf.checking.scoring import language_source
+from synthetic_zipf.checking.model.refusals import causal_model, language_source
 from synthetic_zipf.foundations.refusals import needs_extra
 from synthetic_zipf.sources.base import Source
 

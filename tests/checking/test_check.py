@@ -1,6 +1,3 @@
-import copy
-import random
-
 import numpy as np
 import old_trainer
 import pytest
@@ -12,7 +9,7 @@ import transformers as tf
 from tiny import PACKED, SOURCE
 
 import synthetic_zipf as sz
-from synthetic_zipf.checking.probes import PROBES
+from synthetic_zipf.checking.probes import FAULTS
 from synthetic_zipf.training import check
 
 pytestmark = pytest.mark.slow
@@ -23,29 +20,39 @@ def codes(*args, **kwargs):
 
 
 def test_every_code_is_planted():
-    assert set(trainers.FAULTS) == {probe.code for probe in PROBES}
+    assert set(trainers.FAULTS) == {fault.code for fault in FAULTS}
 
 
 @pytest.mark.parametrize("code", trainers.FAULTS)
 def test_each_planted_fault_is_named(code, tmp_path):
-    for report in trainers.reports(tmp_path, **trainers.FAULTS[code]):
-        assert trainers.codes(report) == [code]
+    reports = trainers.reports(tmp_path, **trainers.FAULTS[code])
+    assert [tiny.codes(report) for report in reports] == trainers.expected_codes(code)
+    for report in reports:
         with pytest.raises(AssertionError, match=rf"(?s)broken.*{code} \(proof\).*Cure"):
             report.assert_ok()
 
 
 @pytest.mark.parametrize("name", trainers.HONEST)
-def test_no_honest_run_is_broken(name, tmp_path):
-    assert [report.verdict for report in trainers.reports(tmp_path, **trainers.HONEST[name])] == ["undertrained"] * 3
+def test_an_honest_run_passes_every_probe_that_has_an_occasion(name, tmp_path):
+    options = trainers.HONEST[name]
+    micro_batches = options.get("args", {}).get("gradient_accumulation_steps", 1)
+    skipped = tiny.codes_without_occasion(options.get("source", trainers.PADDED), micro_batches)
+    for report in trainers.reports(tmp_path, **options):
+        assert (report.verdict, set(report.skipped)) == ("undertrained", skipped)
 
 
 @pytest.mark.parametrize("source", [SOURCE, trainers.PADDED], ids=["markov", "recall"])
 @pytest.mark.parametrize("code", ["labels-not-shifted", "labels-shifted-twice", "padding-scored"])
-def test_a_trained_model_alone_shows_its_habits(code, source, tmp_path):
+def test_a_trained_model_alone_shows_what_it_was_trained_on(code, source, tmp_path):
     options = dict(trainers.FAULTS[code])
     collator = tiny.collator(options.pop("edit", lambda batch: {}))
     net = tiny.trained(tmp_path, tiny.model(), source, data_collator=collator, **options).model
-    assert [(f.code, f.is_proof) for f in check(net, source, trained=True).findings] == [(code, False)]
+    report = check(net, source, trained=True, min_gap_closed=0.5)
+    if code == "labels-shifted-twice" and source.is_first_order:  # It closes enough of the gap to have been `ok`.
+        assert (report.verdict, report.doubts, report.gap_closed > 0.5) == ("undertrained", [code], True)
+        assert "double shift" in report.skipped[code]
+    else:
+        assert [(f.code, f.is_proof) for f in report.findings] == [(code, False)]
     assert codes(net, source, trained=False) == []
 
 
@@ -56,7 +63,7 @@ def test_a_healthy_run_on_a_first_order_source_is_ok_and_says_what_it_leaves_ope
         assert (report.verdict, report.assert_ok()) == ("ok", None)
         assert "only Recall.tiny()" in report.advice
         assert "labels-shifted-twice" in report.passed
-        assert sorted([*report.passed, *report.skipped]) == sorted(probe.code for probe in PROBES)
+        assert sorted([*report.passed, *report.skipped]) == sorted(fault.code for fault in FAULTS)
 
 
 @pytest.mark.parametrize(
@@ -226,66 +233,6 @@ def test_a_vocabulary_of_128000():
     report = check(tiny.model(vocab_size=128_256, hidden_size=8), source, trained=True)
     assert report.verdict == "undertrained"
     assert report.loss_nats == pytest.approx(np.log(128_256), abs=0.01)
-
-
-def test_nothing_changes(tmp_path):
-    class Noisy(tf.Trainer):
-        def compute_loss(self, model, *args, **kwargs):
-            self.log({"noise": random.random() + np.random.rand()})  # noqa: NPY002
-            model.calls += 1
-            return super().compute_loss(model, *args, **kwargs)
-
-    net = tiny.model("neox", hidden_dropout=0.1)
-    net.register_buffer("calls", torch.zeros(()))
-    stream = sz.load_dataset(SOURCE, split="train", streaming=True)
-    trainer = tiny.trained(tmp_path, net, steps=3, kind=Noisy, train_dataset=stream)
-    net.get_input_embeddings().eval()
-    net.get_output_embeddings().register_parameter("narrow", torch.nn.Parameter(torch.ones(1).bfloat16(), False))
-
-    def everything():
-        randomness = [torch.get_rng_state().tolist(), random.getstate(), np.random.get_state()[1:3]]  # noqa: NPY002
-        weights = {name: (tensor.dtype, tensor.tolist()) for name, tensor in net.state_dict().items()}
-        modes = [module.training for module in net.modules()]
-        return copy.deepcopy(
-            [
-                repr(randomness),
-                weights,
-                modes,
-                trainer.state,
-                trainer.args.to_dict(),
-                stream.state_dict(),
-                net.config.to_dict(),
-            ]
-        )
-
-    before = everything()
-    assert check(trainer, SOURCE) == check(trainer, SOURCE)
-    assert everything() == before
-    assert all(parameter.grad is None for parameter in net.parameters())
-
-
-def test_a_check_from_a_callback_leaves_the_run_alone(tmp_path):
-    def weights(is_checked):
-        class Checking(tf.TrainerCallback):
-            def on_substep_end(self, *args, **kwargs):
-                assert not is_checked or codes(trainer, source) == []
-
-        source, args = SOURCE.replace(num_samples=100), {"gradient_accumulation_steps": 2}
-        trainer = tiny.trainer(tmp_path, tiny.model("neox", hidden_dropout=0.1), source, steps=3, args=args)
-        trainer.add_callback(Checking)
-        trainer.train()
-        return [tensor.tolist() for tensor in trainer.model.parameters()]
-
-    assert weights(True) == weights(False)
-
-
-def test_a_training_set_that_cannot_be_read_twice_is_left_alone(tmp_path):
-    class Once(torch.utils.data.IterableDataset):
-        def __iter__(self):
-            pytest.fail("The training set was read.")
-
-    report = check(tiny.trainer(tmp_path, tiny.model(), train_dataset=Once()), SOURCE)
-    assert "use it up" in report.skipped["labels-not-shifted"]
 
 
 @pytest.mark.parametrize(

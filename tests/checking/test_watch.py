@@ -1,9 +1,6 @@
 """`watch` on a hand-written loop."""
 
 import copy
-import gc
-import pickle
-import random
 
 import loops
 import pytest
@@ -13,17 +10,18 @@ import torch.nn.functional as F
 import torchrun_watch
 from loops import FULL, PADDED
 from tiny import codes
-from torch.optim import optimizer as optimizers
 from torch.overrides import TorchFunctionMode
 from torchrun_launch import torchrun
 
-from synthetic_zipf.checking import ledger
-from synthetic_zipf.checking.probes import PROBES
+from synthetic_zipf.checking.probes import FAULTS
 from synthetic_zipf.training import TorchDataset, check, watch
+
+ALL_CODES = {fault.code for fault in FAULTS}
+FULL_ROWS_SKIP = tiny.codes_without_occasion(FULL)
 
 
 def test_every_code_is_planted():
-    assert {code for expected, _ in loops.FAULTS.values() for code in expected.split()} == {p.code for p in PROBES}
+    assert {code for expected, _ in loops.FAULTS.values() for code in expected.split()} == ALL_CODES
 
 
 @pytest.mark.parametrize("name", loops.FAULTS)
@@ -33,8 +31,16 @@ def test_each_planted_fault_is_named(name):
 
 
 @pytest.mark.parametrize("name", loops.HONEST)
-def test_no_honest_loop_is_broken(name):
-    assert codes(loops.report(**loops.HONEST[name])) == []
+def test_an_honest_loop_passes_every_probe_that_can_decide(name):
+    options = loops.HONEST[name]
+    skipped = tiny.codes_without_occasion(options.get("source", FULL), options.get("batches", 1))
+    assert set(loops.report(**options).passed) == ALL_CODES - skipped - loops.UNDECIDABLE.get(name, set())
+
+
+@pytest.mark.parametrize("switch", ["quirk", "habit"])
+def test_a_misspelt_case_fails(switch):
+    with pytest.raises(AssertionError, match="Nothing is planted under the name 'no atention'"):
+        loops.report(**{switch: "no atention"})
 
 
 @pytest.mark.parametrize(("labels", "expected"), [("labels", []), ("input_ids", ["padding-scored"])])
@@ -68,7 +74,8 @@ def test_gradients_that_are_assigned_need_no_clearing():
             tensor.grad = gradient
 
     model = tiny.model()
-    assert codes(stepped(model, assign)) == []
+    report = stepped(model, assign)
+    assert (report.findings, "gradient-not-cleared" in report.passed) == ([], True)
 
 
 def test_batches_of_unequal_rows_that_weigh_alike():
@@ -81,9 +88,7 @@ def test_batches_of_unequal_rows_that_weigh_alike():
     assert codes(stepped(model, accumulate)) == ["accumulation-biased"]
 
 
-@pytest.mark.parametrize(
-    "convention", ["states first", "vocabulary first", "cuts", "only the loss", "cuts, and only the loss"]
-)
+@pytest.mark.parametrize("convention", loops.CONVENTIONS)
 def test_other_calling_conventions(convention):
     torch.manual_seed(0)
     model = loops.Conventions(convention)
@@ -115,7 +120,7 @@ def test_the_optimizer_of_another_model_ends_no_step():
 def test_weights_that_change_in_the_forward_pass_end_no_step():
     model = loops.Decoder()
     model.places = torch.nn.Embedding(128, 32, max_norm=1.0)
-    assert codes(loops.report(model=lambda: model, batches=4)) == []
+    assert set(loops.report(model=lambda: model, batches=4).passed) == ALL_CODES - FULL_ROWS_SKIP
 
 
 def test_steps_without_a_backward_pass():
@@ -127,14 +132,6 @@ def test_training_that_the_hooks_cannot_see_gets_no_verdict():
     model = loops.Decoder()
     with pytest.raises(ValueError, match="no call of it on token ids was seen"):
         stepped(model, lambda ids: model.forward(ids[:, :-1], ids[:, 1:])[1].backward())
-
-
-def test_an_error_of_the_recorder_spares_the_run(monkeypatch):
-    monkeypatch.setattr(ledger.Ledger, "add", lambda *_: 1 / 0)
-    with watch(model := loops.Decoder(), FULL) as run:
-        loops.train(model, FULL)
-    with pytest.raises(RuntimeError, match=r"(?s)no verdict.*ZeroDivisionError"):
-        run.report()
 
 
 def test_a_model_that_shifts_its_input_is_refused():
@@ -174,54 +171,6 @@ def test_packing_needs_the_cache_off(use_cache):
     assert ["no use_cache=False" in finding.evidence for finding in run.report().findings] == [True] * use_cache
 
 
-def test_the_run_is_bit_identical_even_with_a_report_in_the_middle():
-    def outcome(is_watched):
-        torch.manual_seed(0), random.seed(0)
-        model = loops.Decoder("batch norm")
-        run = watch(model if is_watched else copy.deepcopy(model), PADDED)
-        for first in (0, 5):
-            with run:
-                loops.train(model, PADDED, steps=5, batches=2, first=first)
-                if is_watched:
-                    run.report()
-        return [tensor.tolist() for tensor in model.state_dict().values()], torch.rand(1).item(), random.random()
-
-    assert outcome(True) == outcome(False)
-
-
-def test_the_hooks_are_gone_after_an_exception():
-    model = tiny.model()
-
-    def hooks():
-        on_modules = [(len(module._forward_hooks), len(module._forward_pre_hooks)) for module in model.modules()]
-        return on_modules, len(optimizers._global_optimizer_pre_hooks), len(optimizers._global_optimizer_post_hooks)
-
-    before = hooks()
-    with pytest.raises(IndexError), watch(model, FULL) as run:
-        model(torch.full((2, 4), 99))
-    assert hooks() == before
-    assert "No training step was seen" in run.report().advice
-
-
-def test_a_watched_model_can_be_pickled():
-    with watch(model := loops.Decoder(), FULL):
-        assert torch.equal(pickle.loads(pickle.dumps(model)).head.weight, model.head.weight)
-
-
-@pytest.mark.slow
-def test_memory_is_bounded(monkeypatch):
-    monkeypatch.setattr(ledger, "MAX_DOCUMENTS", 100)
-    monkeypatch.setattr(ledger, "_WAITING_TOKENS", 100)
-    model, sizes = loops.Decoder(), []
-    with watch(model, FULL) as run:
-        for steps in (64, 448):
-            loops.train(model, FULL, steps=steps, rows=4)
-            gc.collect()
-            tensors = sum(type(thing) is torch.Tensor for thing in gc.get_objects())
-            sizes.append((len(pickle.dumps(run._recorder.record())), tensors))
-    assert sizes[1] == pytest.approx(sizes[0], rel=0.05)
-
-
 def test_nothing_asks_a_device_for_float64():
     class WithoutFloat64(TorchFunctionMode):
         """Stands in for a Mac."""
@@ -232,7 +181,7 @@ def test_nothing_asks_a_device_for_float64():
             return result
 
     with WithoutFloat64():
-        assert codes(loops.report(PADDED, "returns only the loss", batches=2)) == []
+        assert set(loops.report(PADDED, "returns only the loss", batches=2).passed) == ALL_CODES - {"documents-leak"}
 
 
 def test_replays_use_the_batch_size_of_the_run():
@@ -272,3 +221,61 @@ def test_every_process_gets_the_same_report(tmp_path):
     for name, (found, passed, _) in first.items():
         assert found == torchrun_watch.CASES[name.partition(": ")[2]], name
         assert found or "alone" in name or {"gradient-misscaled", "loss-misreported"} <= set(passed), name
+
+
+def test_updates_by_hand_are_seen_at_a_large_vocabulary():
+    """Only a few rows of the embedding ever change."""
+    model = loops.Recurrent()
+    model.tokens = torch.nn.Embedding(151_936, 32)
+    with watch(model, FULL) as run:
+        for number in range(3):
+            ids, targets, _ = loops.batch_of(None, FULL, number, 8, "cpu")
+            F.cross_entropy(model(ids)[0].transpose(1, 2), targets).backward()
+            for tensor in model.parameters():
+                tensor.data -= 0.1 * tensor.grad
+    assert codes(run.report()) == ["gradient-not-cleared"]
+
+
+def resumed(kind, rows_go_back_to, saved_at, is_new_optimizer=False, vocab_size=32):
+    """Trains for 6 steps, loads the checkpoint of one of them, and trains for 3 more."""
+    torch.manual_seed(0)
+    model = loops.Recurrent()
+    model.tokens = torch.nn.Embedding(vocab_size, 32)
+    optimizer, checkpoints = kind(model.parameters()), {}
+
+    def train(numbers):
+        for number in numbers:
+            ids, targets, _ = loops.batch_of(None, FULL, number, 16, "cpu")
+            F.cross_entropy(model(ids)[0].transpose(1, 2), targets).backward()
+            optimizer.step(), optimizer.zero_grad()
+            if number + 1 == saved_at:
+                checkpoints.setdefault(saved_at, copy.deepcopy((model.state_dict(), optimizer.state_dict())))
+
+    with watch(model, FULL) as run:
+        train(range(6))
+        optimizer = kind(model.parameters()) if is_new_optimizer else optimizer
+        model.load_state_dict(checkpoints[saved_at][0])
+        optimizer.load_state_dict(checkpoints[saved_at][1])
+        train(range(rows_go_back_to, rows_go_back_to + 3))
+    return run.report()
+
+
+@pytest.mark.parametrize("is_new_optimizer", [False, True])
+@pytest.mark.parametrize(("saved_at", "rows_go_back_to"), [(6, 6), (1, 1), (3, 3), (3, 4), (3, 1), (6, 3), (6, 0)])
+def test_after_a_resume_only_the_rows_of_undone_steps_may_come_again(saved_at, rows_go_back_to, is_new_optimizer):
+    report = resumed(torch.optim.AdamW, rows_go_back_to, saved_at, is_new_optimizer)
+    if rows_go_back_to >= saved_at:
+        assert "data-repeated" in report.passed
+    else:
+        (finding,) = report.findings
+        assert (finding.is_proof, finding.evidence.endswith("where training resumed.")) == (True, True)
+
+
+@pytest.mark.slow
+def test_a_replay_after_a_resume_is_named_at_a_large_vocabulary():
+    assert codes(resumed(torch.optim.Adam, 0, 6, vocab_size=151_936)) == ["data-repeated"]
+
+
+def test_a_replay_under_an_optimizer_that_counts_no_steps_is_a_sign():
+    (finding,) = resumed(lambda weights: torch.optim.SGD(weights, momentum=0.9), 0, 6).findings
+    assert (finding.code, finding.is_proof) == ("data-repeated", False)

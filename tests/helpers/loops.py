@@ -18,12 +18,30 @@ PACKED = sz.Recall.tiny(min_seq_len=8, packed=True)
 WITH_EOS = sz.Recall.tiny(min_seq_len=12, eos_token_id=0)
 
 
+class Switch(str):
+    """The name of a quirk or a habit. It knows whether any code asked for it, so that a misspelt one fails."""
+
+    was_matched = False
+    __hash__ = str.__hash__
+
+    def __eq__(self, other):
+        is_equal = str(self) == other
+        self.was_matched |= is_equal
+        return is_equal
+
+    def __ne__(self, other):
+        return not self == other
+
+    def assert_matched(self):
+        assert self.was_matched or not self, f"Nothing is planted under the name {self!r}."
+
+
 class Decoder(nn.Module):
     """One block with learnt positions. `quirk` names what is odd about it."""
 
     def __init__(self, quirk=None, vocab_size=32, width=32):
         super().__init__()
-        self.quirk = quirk
+        self.quirk = quirk = Switch(quirk or "")
         self.tokens, self.places = nn.Embedding(vocab_size, width), nn.Embedding(128, width)
         self.norm, self.qkv, self.out = nn.LayerNorm(width), nn.Linear(width, 3 * width), nn.Linear(width, width)
         self.experts = nn.ModuleList(nn.Linear(width, width) for _ in range(4 if quirk in EXPERTS else 1))
@@ -57,7 +75,7 @@ class Decoder(nn.Module):
         if not start and quirk != "ignores boundaries":
             document = ((position_ids == 0) & position_ids.any()).cumsum(1)
             allowed = allowed & (document[:, None] == document[..., None])
-        if attention_mask is not None and quirk != "ignores the mask":
+        if quirk != "ignores the mask" and attention_mask is not None:
             allowed = allowed & attention_mask.bool()[:, None] | (columns == columns[:, None])
         if quirk == "batch norm":
             h = self.batch_norm(h.transpose(1, 2)).transpose(1, 2)
@@ -73,11 +91,13 @@ class Decoder(nn.Module):
             h, cache = checkpoint(lambda h: self.attend(h, allowed, None)[0], h, use_reentrant=True), None
         else:
             h, cache = self.attend(h, allowed, past_key_values)
-        h = h + self.feed(F.dropout(h, 0.1, self.training or quirk == "dropout always"))
+        h = h + self.feed(F.dropout(h, 0.1, quirk == "dropout always" or self.training))
         logits = self.head(h)
         logits = 5 * torch.tanh(logits / 5) if quirk == "soft cap" else logits
         loss = None if targets is None else F.cross_entropy(logits.flatten(0, 1).float(), targets.flatten())
-        return loss if quirk == "returns only the loss" and targets is not None else (logits, loss, cache)
+        result = loss if quirk == "returns only the loss" and targets is not None else (logits, loss, cache)
+        quirk.assert_matched()
+        return result
 
     def attend(self, h, allowed, past):
         q, k, v = self.qkv(self.norm(h)).unflatten(-1, (3, 2, -1)).permute(2, 0, 3, 1, 4)
@@ -120,11 +140,15 @@ class LossOnly(Decoder):
         return super().forward(idx, targets, **extras)
 
 
+CONVENTIONS = ("states first", "vocabulary first", "cuts", "only the loss", "cuts, and only the loss")
+
+
 class Conventions(Decoder):
     """Honest ways to take ids and give logits."""
 
     def __init__(self, convention):
         super().__init__()
+        assert convention in CONVENTIONS
         self.convention = convention
         self.turn = nn.Parameter(torch.ones((), dtype=torch.cfloat))
 
@@ -226,6 +250,7 @@ def loss_of(habit, model, idx, targets, extras, tokens, batches):
 
 def train(model, source, habit=None, steps=4, batches=1, rows=16, autocast=None, first=0):
     """`habit` names what is odd about the loop."""
+    habit = Switch(habit or "")
     device = next(model.parameters()).device
     weights = [tensor for tensor in model.parameters() if tensor.requires_grad]
     groups = {"two optimizers": [weights[:2], weights[2:]], "leaves a tensor out": [weights[1:]]}.get(habit, [weights])
@@ -264,6 +289,7 @@ def train(model, source, habit=None, steps=4, batches=1, rows=16, autocast=None,
             if not forgets and habit not in ("never clears", "clears after the forward pass"):
                 optimizer.zero_grad()
         scaler.update()
+    habit.assert_matched()
 
 
 def report(source=FULL, quirk=None, habit=None, *, seed=0, device="cpu", dtype=None, model=None, **options):
@@ -355,29 +381,46 @@ HONEST = {
     **{
         habit: {"source": PADDED, "habit": habit, "batches": 2}
         for habit in (
-            *("label smoothing", "z-loss", "caps the logits", "a temperature", "masks the prompt", "focal"),
-            *(
-                "summed",
-                "summed by row",
-                "mean by row",
-                "penalises all logits",
-                "gradient scaler",
-                "divides the gradients",
-                "short last step",
-            ),
+            "label smoothing",
+            "z-loss",
+            "caps the logits",
+            "a temperature",
+            "masks the prompt",
+            "focal",
+            "summed",
+            "summed by row",
+            "mean by row",
+            "penalises all logits",
+            "gradient scaler",
+            "divides the gradients",
+            "short last step",
         )
     },
     **{
         habit: {"habit": habit}
         for habit in (
-            *(
-                "a temperature in place",
-                "scores one token a row",
-                "two optimizers",
-                "clears after the forward pass",
-                "resume goes back",
-            ),
-            *("with replacement", "with replacement from a subset", "epochs over a subset"),
+            "a temperature in place",
+            "scores one token a row",
+            "two optimizers",
+            "clears after the forward pass",
+            "resume goes back",
+            "with replacement",
+            "with replacement from a subset",
+            "epochs over a subset",
         )
     },
 }
+
+SCALE = {"accumulation-biased", "gradient-misscaled", "loss-misreported"}
+UNDECIDABLE = {
+    "the pad id is a token": {"padding-leaks", "padding-scored"},
+    "short rows": {"data-repeated", "eval-data-trained"},
+    "windows of one stream": {"documents-leak"},
+    "recurrent": {"cache-differs"},
+    **dict.fromkeys(("caps the logits", "a temperature", "focal", "mean by row", "penalises all logits"), SCALE),
+    **dict.fromkeys(("summed", "summed by row"), frozenset({"loss-misreported"})),
+    "a temperature in place": SCALE | {"labels-not-shifted", "labels-shifted-twice", "labels-dropped"},
+    "scores one token a row": {"labels-dropped", "loss-misreported"},
+    **dict.fromkeys(("with replacement from a subset", "epochs over a subset"), frozenset({"data-repeated"})),
+}
+"""What some honest loops leave undecided, besides the faults that their batches give no occasion for."""

@@ -99,6 +99,17 @@ def codes(report):
     return [finding.code for finding in report.findings]
 
 
+def codes_without_occasion(source, micro_batches=1):
+    """The faults that must be skipped, since no batch of such a run could show them."""
+    is_ragged = source.min_seq_len is not None
+    skipped = set() if source.packed else {"documents-leak"}
+    if source.packed or not is_ragged:
+        skipped |= {"padding-leaks", "padding-scored"}
+    if micro_batches == 1 or not is_ragged:
+        skipped.add("accumulation-biased")
+    return skipped
+
+
 LAYOUTS = {"full": {}, "padded": {"min_seq_len": 16}, "packed": {"min_seq_len": 16, "packed": True}}
 
 

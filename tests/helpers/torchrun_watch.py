@@ -71,6 +71,8 @@ def main(folder):
     with watch(trainer.model, padded) as run:
         trainer.train()
     reports |= {"DDP under Trainer: honest": run.report(), "check of a Trainer: honest": check(trainer, padded)}
+    sharded = tiny.trainer(folder, wrapped(tiny.model(), "FSDP2"), padded, steps=3, args=args)
+    reports["check of a Trainer under FSDP2: honest"] = check(sharded, padded)
     result = {name: [tiny.codes(report), report.passed, str(report)] for name, report in reports.items()}
     (folder / f"{dist.get_rank()}.json").write_text(json.dumps(result))
     dist.barrier()

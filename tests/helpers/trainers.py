@@ -91,10 +91,11 @@ def reports(
     return before, run.report(), check(trainer, source)
 
 
-def codes(report):
-    """Without the one true companion here: a Trainer logs the loss that it misscales, which only `check` can see."""
-    found = tiny.codes(report)
-    return found[:1] if found == ["gradient-misscaled", "loss-misreported"] else found
+def expected_codes(name):
+    """For each of the three `reports` of a case."""
+    if name == "gradient-misscaled":  # The Trainer also logs the loss that it misscales, which only `check` sees.
+        return [[name, "loss-misreported"], [name], [name, "loss-misreported"]]
+    return [[name] if name in FAULTS else []] * 3
 
 
 FAULTS = {

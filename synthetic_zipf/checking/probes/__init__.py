@@ -1,26 +1,37 @@
-"""The probes, a file for each family, in the order in which they run."""
+"""The faults that a report can name, each with the probes that look for it.
 
-from synthetic_zipf.checking.probes import context, data, leaks, numerics, scale, steps, targets
+To add one, write it in the file of its family. Nothing else needs to change:
 
-PROBES = (
-    numerics.non_finite,
-    numerics.eval_not_repeatable,
-    leaks.sees_future,
-    leaks.rows_leak,
-    leaks.padding_leaks,
-    leaks.documents_leak,
-    context.ignores_context,
-    context.ignores_order,
-    context.cache_differs,
-    targets.labels_not_shifted,
-    targets.labels_shifted_twice,
-    targets.padding_scored,
-    targets.labels_dropped,
-    scale.accumulation_biased,
-    scale.gradient_misscaled,
-    scale.loss_misreported,
-    steps.gradient_not_cleared,
-    steps.weights_not_trained,
-    data.data_repeated,
-    data.eval_data_trained,
-)
+    WEIGHTS_FROZEN = Fault("weights-frozen", summary="No weight ever changes.", cure="Raise the learning rate.")
+
+    @WEIGHTS_FROZEN.probe(StepsView)
+    def nothing_changed(steps: StepsView) -> Evidence | None:
+        '''The weights at the start are compared with those at the end.'''
+        if steps.count == 0:
+            raise Skip("no step ended")
+        return None if steps.changed_tensors else Evidence(f"After {steps.count} steps, no weight has changed.")
+
+A probe takes one view: `ModelView`, `LossView`, `StepsView` or `RowsView`. If that view is missing, it is skipped.
+"""
+
+from synthetic_zipf.checking.probes import cache, context, data, leaks, masking, numerics, scale, shifts, steps
+from synthetic_zipf.checking.probes.fault import Fault
+
+_FAMILIES = (numerics, leaks, context, cache, shifts, masking, scale, steps, data)
+
+FAULTS = tuple(value for family in _FAMILIES for value in vars(family).values() if isinstance(value, Fault))
+"""In the order in which they are probed."""
+
+SILENCES: dict[str, tuple[str, ...]] = {
+    "non-finite": tuple(fault.code for fault in FAULTS[1:]),
+    "eval-not-repeatable": ("rows-leak", "ignores-context", "ignores-order", "cache-differs"),
+    "sees-future": ("padding-leaks", "cache-differs"),
+    "rows-leak": ("padding-leaks", "cache-differs"),
+    "ignores-context": ("ignores-order", "cache-differs", "weights-not-trained"),
+    "ignores-order": ("cache-differs",),
+    "labels-not-shifted": ("padding-scored", "labels-dropped", "loss-misreported"),
+    "labels-shifted-twice": ("padding-scored", "labels-dropped", "loss-misreported"),
+    "padding-scored": ("loss-misreported",),
+    "labels-dropped": ("loss-misreported",),
+}
+"""For a finding, the later faults whose probes it would set off too. Those are skipped."""

@@ -4,44 +4,61 @@ import math
 
 import numpy as np
 
-from synthetic_zipf.checking.case import Case
-from synthetic_zipf.checking.influence import change, tolerance, watched
-from synthetic_zipf.checking.probes.probe import Outcome, probe
+from synthetic_zipf.checking import tolerances
+from synthetic_zipf.checking.model.comparer import change
+from synthetic_zipf.checking.probes.fault import Evidence, Fault
+from synthetic_zipf.checking.views.model import ModelView
+from synthetic_zipf.checking.views.steps import StepsView
 
-
-@probe(
+NON_FINITE = Fault(
     "non-finite",
-    fault="The loss or the gradient is NaN or infinite.",
+    summary="The loss or the gradient is NaN or infinite.",
     cure="Look for too high a learning rate, fp16 overflow, or an attention row that is masked entirely.",
     honest="A step that a gradient scaler skips.",
+    callback_can_cause=True,
 )
-def non_finite(case: Case) -> Outcome:
-    """The loss on held-out rows, and the gradients that the optimizer got."""
-    if not math.isfinite(case.score.model):
-        return f"The loss from the model's logits is {case.score.model}."
-    for step in case.record.steps:
-        if step.applied is not None and step.loss_scale == 1 and not np.isfinite(step.applied).all():
-            name = step.names[np.isfinite(step.applied).argmin()]
-            return f"At step {step.number}, the gradient of {name} is not finite."
-    if case.record.logged_share is not None and not math.isfinite(case.record.logged_share):
-        return "The Trainer's loss on training rows is not finite."
+
+
+@NON_FINITE.probe(ModelView)
+def loss_is_not_finite(model: ModelView) -> Evidence | None:
+    """The loss is computed on held-out rows."""
+    if math.isfinite(model.score.model):
+        return None
+    return Evidence(f"The loss from the model's logits is {model.score.model}.")
+
+
+@NON_FINITE.extra_probe(StepsView)
+def gradient_is_not_finite(steps: StepsView) -> Evidence | None:
+    """The gradients that the optimizer got are looked at too."""
+    for step in steps.detailed:
+        if step.update is None or step.update.loss_scale != 1:
+            continue
+        is_finite = np.isfinite(step.update.norms)
+        if not is_finite.all():
+            name = step.tensor_names[is_finite.argmin()]
+            return Evidence(f"At step {step.number}, the gradient of {name} is not finite.")
+    if steps.logged_share is not None and not math.isfinite(steps.logged_share):
+        return Evidence("The Trainer's loss on training rows is not finite.")
     return None
 
 
-@probe(
+EVAL_NOT_REPEATABLE = Fault(
     "eval-not-repeatable",
-    fault="Two passes in evaluation mode differ.",
+    summary="Two passes in evaluation mode differ.",
     cure="Let dropout and noise follow the mode: pass training=self.training to F.dropout, and dropout_p=0 to "
     "scaled_dot_product_attention in evaluation. Keep no state from one call to the next.",
 )
-def eval_not_repeatable(case: Case) -> Outcome:
+
+
+@EVAL_NOT_REPEATABLE.probe(ModelView)
+def two_passes_differ(model: ModelView) -> Evidence | None:
     """The same call is made twice in a row after `model.eval()`."""
-    replayer = case.replayer
-    for call, layout in case.calls:
-        with replayer.mode(call):
-            outputs = [replayer.output(call, dropout=True) for _ in range(2)]
-        moved = change(*(watched(case, replayer.logits_of(output, call)) for output in outputs))[layout.real]
-        # Kernels that add in no fixed order move some positions a little; chance moves most of them.
-        if np.median(moved) > max(1e-5, case.rounding) or (case.is_precise and np.mean(moved > tolerance(case)) > 0.02):
-            return f"The same call twice gave logits that differ by up to {moved.max():.2g} of their spread."
+    comparer = model.comparer
+    for batch in model.batches:
+        moved = change(*model.logits_twice(batch.call))[batch.layout.real]
+        # A kernel that adds in no fixed order moves a few positions a little. Noise moves most, or a few a lot.
+        most_moved = np.median(moved) > max(tolerances.MIN_REPEAT_CHANGE, comparer.rounding)
+        some_moved_far = np.mean(moved > comparer.same_shape_tolerance) > tolerances.MAX_UNREPEATABLE_SHARE
+        if most_moved or (some_moved_far and comparer.is_float32):
+            return Evidence(f"The same call twice gave logits that differ by up to {moved.max():.2g} of their spread.")
     return None

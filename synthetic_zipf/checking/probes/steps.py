@@ -1,105 +1,105 @@
-"""What happens to the gradients between the backward pass and the next."""
+"""Every trainable tensor must get a gradient, which an optimizer applies and the loop then clears."""
 
-import re
-from typing import Any
+from synthetic_zipf.checking import tolerances
+from synthetic_zipf.checking.probes.fault import Evidence, Fault
+from synthetic_zipf.checking.recording.record import NO_GRADIENT
+from synthetic_zipf.checking.skip import Skip
+from synthetic_zipf.checking.views.accumulation import total_norm
+from synthetic_zipf.checking.views.steps import StepsView
 
-from torch import Tensor, nn
+_NAMES_SHOWN = 3
+_NO_SECOND_STEP = "no second step of an optimizer was seen"
 
-from synthetic_zipf.checking.case import Case, Skip
-from synthetic_zipf.checking.probes.probe import Outcome, probe
-from synthetic_zipf.checking.record import magnitude
-from synthetic_zipf.checking.report import Finding
-
-_WAKING_STEPS = 16
-"""Each zero-initialised layer, and a warm-up from 0, keeps the gradient from those below it for one more step."""
-
-
-@probe(
+GRADIENT_NOT_CLEARED = Fault(
     "gradient-not-cleared",
-    fault="A step begins with the last one's gradient.",
+    summary="A step begins with the last one's gradient.",
     cure="Call zero_grad() on every optimizer after its step.",
+    callback_can_cause=True,
 )
-def gradient_not_cleared(case: Case) -> Outcome:
-    """In a tensor that was just updated, a step's first backward pass must have nothing to add to. The
-    steps that are kept in detail are looked at, and any that first finds a gradient where the last found None."""
-    case.need_steps()
-    if case.record.steps[-1].number == 0:
-        raise Skip("no second step of an optimizer was seen")
-    for step in case.record.steps:
-        if step.stale:
-            return f"Step {step.number} began with the last step's gradient in {_listed(step.stale)}."
+
+
+@GRADIENT_NOT_CLEARED.probe(StepsView)
+def old_gradient_is_added_to(steps: StepsView) -> Evidence | None:
+    """In a tensor that was just updated, a step's first backward pass must find no gradient to add to. The probe
+    sees the steps that are kept in detail. Those include a step that finds a gradient where the last found None."""
+    if all(step.number == 0 for step in steps.detailed):
+        raise Skip(_NO_SECOND_STEP)
+    for step in steps.detailed:
+        if stale := steps.stale_tensors(step):
+            return Evidence(f"Step {step.number} began with the last step's gradient in {_listed(stale)}.")
     return None
 
 
-@probe(
+WEIGHTS_NOT_TRAINED = Fault(
     "weights-not-trained",
-    fault="A trainable tensor never gets a gradient, or no optimizer holds it.",
-    cure="Freeze what is not meant to learn. Else look for a missing backward(), and for "
-    "detach() or no_grad() on the way to the loss; with "
-    "activation checkpointing, pass use_reentrant=False.",
+    summary="A trainable tensor never gets a gradient, or no optimizer holds it.",
+    cure="Freeze what is not meant to learn. Otherwise look for a missing backward(), and for detach() or no_grad() on "
+    "the way to the loss. With activation checkpointing, pass use_reentrant=False.",
     honest="Frozen tensors. LoRA's first steps. An idle expert. An optimizer that works on copies of the weights.",
-    unless=("ignores-context",),
+    callback_can_cause=True,
 )
-def weights_not_trained(case: Case) -> Outcome:
-    """Each trainable tensor's gradient is looked at after the backward passes and as the optimizer gets it, and
-    the tensor is looked for in the optimizers."""
-    record = case.record
-    if record.held and not record.steps:
-        return "An optimizer took steps, but no gradient ever reached the model."
-    case.need_steps()
-    if idle := _idle(case):
-        return f"No gradient ever reached {_listed(idle)}."
-    taken = [step for step in record.steps if step.applied is not None and magnitude(step.passes[-1].after) > 0]
-    if record.held and taken and all(step.applied is not None and magnitude(step.applied) == 0 for step in taken):
+
+
+@WEIGHTS_NOT_TRAINED.probe(StepsView)
+def tensor_is_not_updated(steps: StepsView) -> Evidence | None:
+    """Each trainable tensor's gradient is looked at after the backward passes, and again as the optimizer gets it.
+    The tensor is also looked for in the optimizers."""
+    if not steps.detailed:
+        return Evidence("An optimizer took steps, but no gradient ever reached the model.")
+    if names := _without_gradient(steps):
+        return Evidence(f"No gradient ever reached {_listed(names)}.")
+    if _is_cleared_before_optimizer(steps):
         cure = "Call zero_grad() after the optimizer's step, not between backward() and step()."
-        return Finding("weights-not-trained", "The gradients are cleared before the optimizer gets them.", cure=cure)
-    loose = [name for name in record.steps[-1].names if name not in record.held | record.changed]
-    if not loose:
-        return None
-    if record.changed and not record.held:
-        raise Skip("the weights are updated by other means than an optimizer that holds them")
-    has_waited = record.step_count == 0 and (record.other_steps > 1 or len(record.steps[0].passes) >= _WAKING_STEPS)
-    if record.step_count < 2 and not has_waited:
-        raise Skip("no second step of an optimizer was seen")
-    cure = (
-        "Build the optimizer from model.parameters() once the model is complete, and call its step(). "
-        "Keep layers in an nn.ModuleList, not a list."
-    )
-    return Finding("weights-not-trained", f"No optimizer that took a step holds {_listed(loose)}.", cure=cure)
+        return Evidence("The gradients are cleared before the optimizer gets them.", cure=cure)
+    if names := _in_no_optimizer(steps):
+        return Evidence(
+            f"No optimizer that took a step holds {_listed(names)}.",
+            cure="Build the optimizer from model.parameters() once the model is complete, and call its step(). "
+            "Keep layers in an nn.ModuleList, not a list.",
+        )
+    return None
 
 
-def _idle(case: Case) -> list[str]:
-    """The tensors that never had a gradient, or only one of zeros for too long. Experts may be idle."""
-    record = case.record
-    largest = dict.fromkeys(record.steps[-1].names, -1.0)
-    for step in record.steps:
-        for backward in step.passes:
-            for name, norm in zip(step.names, backward.after, strict=True):
-                if name in largest and not norm <= largest[name]:
-                    largest[name] = norm
-    if max(largest.values(), default=-1) < 0 and not record.held:
-        raise Skip("the gradients are kept out of sight")
-    zero_counts = record.steps[-1].number >= _WAKING_STEPS or case.has_run_long
-    idle = [n for n, norm in largest.items() if (norm < 0 and n not in record.changed) or (norm == 0 and zero_counts)]
-    experts = _experts(case, set(largest) - set(idle)) if idle else ()
-    return [name for name in idle if not name.startswith(experts)]
+def _without_gradient(steps: StepsView) -> list[str]:
+    """The tensors that never had a gradient, or for too long only one of zeros."""
+    norms = steps.largest_gradient_norms()
+    if all(norm == NO_GRADIENT for norm in norms.values()) and not steps.held_tensors:
+        raise Skip("no tensor's .grad was ever set, so the gradients must be kept elsewhere")
+    idle = {name for name, norm in norms.items() if norm == NO_GRADIENT} - steps.changed_tensors
+    if steps.detailed[-1].number >= tolerances.ZERO_GRADIENT_STEPS or steps.is_long_run:
+        idle |= {name for name, norm in norms.items() if norm == 0}
+    if not idle:
+        return []
+    # An expert may be idle, as long as another one in its list learns.
+    learning = norms.keys() - idle
+    excused = tuple(prefix for prefix in steps.expert_prefixes() if any(name.startswith(prefix) for name in learning))
+    return [name for name in norms if name in idle and not name.startswith(excused)]
 
 
-def _experts(case: Case, learning: set[str]) -> tuple[str, ...]:
-    """The lists of modules that learn, and that are called experts or of which some get only part of a batch."""
-    call = case.calls[0][0]
-    lists = {match[1] for name in learning if (match := re.match(r"(.*experts?\w*?\.)", name, re.IGNORECASE))}
+def _is_cleared_before_optimizer(steps: StepsView) -> bool:
+    """Whether every step that had a gradient gave the optimizer none."""
+    with_gradient = [step for step in steps.detailed if total_norm(step.passes[-1].norms_after) > 0]
+    applied = [total_norm(step.update.norms) for step in with_gradient if step.update is not None]
+    return bool(steps.held_tensors and applied) and all(norm == 0 for norm in applied)
 
-    def tap(name: str, module: nn.Module, args: Any, output: Any) -> None:
-        parent, _, index = name.rpartition(".")
-        is_listed = isinstance(case.replayer.model.get_submodule(parent), nn.ModuleList | nn.ModuleDict) and index
-        if is_listed and args and isinstance(args[0], Tensor) and args[0].is_floating_point() and args[0].ndim == 2:
-            lists.update(f"{parent}." for other in learning if other.startswith(f"{parent}."))
 
-    with case.replayer.tapping(tap):
-        case.replayer.logits(call, training=True)
-    return tuple(lists)
+def _in_no_optimizer(steps: StepsView) -> list[str]:
+    """The tensors that no optimizer updated, and that did not change in another way."""
+    updated = steps.held_tensors | steps.changed_tensors
+    names = [name for name in steps.detailed[-1].tensor_names if name not in updated]
+    if not names:
+        return []
+    if steps.changed_tensors and not steps.held_tensors:
+        raise Skip("the weights are updated, but not by an optimizer that holds them")
+    # After only one step, the optimizer that holds them may just not have had its turn.
+    has_stepped_twice = steps.count > 1
+    has_many_passes = len(steps.detailed[0].passes) >= tolerances.PASSES_WITHOUT_STEP
+    will_never_step = steps.count == 0 and (steps.foreign_steps > 1 or has_many_passes)
+    if not (has_stepped_twice or will_never_step):
+        raise Skip(_NO_SECOND_STEP)
+    return names
 
 
 def _listed(names: list[str]) -> str:
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more tensors" if len(names) > 3 else "")
+    shown, more = ", ".join(names[:_NAMES_SHOWN]), len(names) - _NAMES_SHOWN
+    return f"{shown} and {more} more tensors" if more > 0 else shown

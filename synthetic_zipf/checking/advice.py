@@ -1,0 +1,47 @@
+"""Says what a report without findings leaves open, or what to try next."""
+
+import math
+
+from synthetic_zipf.checking import tolerances
+from synthetic_zipf.checking.report import Report
+from synthetic_zipf.checking.views.build import Views
+from synthetic_zipf.checking.views.history import History
+from synthetic_zipf.checking.views.losses import LossView
+from synthetic_zipf.checking.views.rows import RowsView
+
+
+def advice(report: Report, views: Views, *, trained: bool | None) -> str:
+    if report.verdict == "broken":
+        return ""
+    source = views.model.source
+    saw_steps = views.has(RowsView)
+    scope = "" if saw_steps else "No training step was seen, so only the model was judged. "
+    if report.verdict == "ok" and source.is_first_order:
+        return f"{scope}This source is first-order: only Recall.tiny() shows that attention and positions work."
+    if report.verdict == "ok":
+        return f"{scope}None of the faults that passed is present at this size. That says nothing about real text."
+    if saw_steps and not views.has(LossView):
+        return (
+            "No fault was found, but the loss is not a cross-entropy of the model's logits. If it is meant to be, "
+            "look for a softmax before it, or a reshape in place of a transpose."
+        )
+    if report.loss_nats > math.log(source.vocab_size) - tolerances.UNIFORM_MARGIN_NATS:
+        return (
+            f"{scope}No fault was found, but the model is no better than a uniform guess. If it has been trained, "
+            "look at the learning rate, the initialisation and whether the optimizer steps."
+        )
+    if report.doubts:
+        return f"{scope}No fault was proved, but {report.doubts[0]} could not be ruled out."
+    if saw_steps and _may_still_improve(views.model.history, report, trained):
+        return "No fault was found. Train for longer."
+    return (
+        f"{scope}No fault was found, but nothing shows that the loss is still falling. If it has stalled, look at the "
+        "learning rate and its schedule, the model's width, and how far back it sees (loss_by_lag)."
+    )
+
+
+def _may_still_improve(history: History, report: Report, trained: bool | None) -> bool:
+    if not history.is_long:
+        return not trained
+    enough = max(tolerances.MIN_LATE_GAIN_NATS, tolerances.MIN_LATE_GAIN_SHARE * report.excess_nats)
+    return history.late_gain_nats() > enough

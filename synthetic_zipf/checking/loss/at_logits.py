@@ -1,0 +1,54 @@
+"""Reads a loss from the gradient at the logits."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from synthetic_zipf.checking.calls.logits import by_position
+from synthetic_zipf.checking.calls.tensors import floats
+from synthetic_zipf.checking.loss.fit import Candidate, LossReading, fit_gradient
+
+_SAMPLED_IDS = 32
+"""Three unknowns need only a few of the vocabulary's columns."""
+
+
+def read_at_logits(logits: Tensor, gradient: Tensor, shape: tuple[int, ...], *, is_intact: bool = True) -> LossReading:
+    """For ids of `shape`. `is_intact` is false if the logits were changed in place after the model returned them."""
+    rounding = max(torch.finfo(logits.dtype).eps, torch.finfo(gradient.dtype).eps)
+    scores = by_position(logits.detach(), shape)
+    slopes = by_position(_laid_out_like(logits, gradient.detach()), shape)
+    assert scores is not None
+    assert slopes is not None
+    vocab_size = scores.shape[-1]
+
+    # The target has the lowest gradient, unless the model is already sure of it. Then it has the highest logit.
+    likely_targets = torch.stack([slopes.argmin(-1), scores.argmax(-1)], -1)
+    sample = torch.linspace(0, vocab_size - 1, min(vocab_size, _SAMPLED_IDS), device=scores.device).long()
+    columns = torch.cat([likely_targets, sample.expand(*shape, -1)], -1)
+    ids = columns.cpu().numpy()
+    normalisers = torch.stack([row.float().logsumexp(-1, keepdim=True) for row in scores])  # By row, to save memory.
+    log_softmax = floats(scores.gather(-1, columns)) - floats(normalisers)
+
+    reading = fit_gradient(
+        floats(slopes.gather(-1, columns)),
+        np.exp(log_softmax),
+        np.full(ids.shape, 1 / vocab_size),
+        [Candidate(ids[..., index], (ids == ids[..., index, None]).astype(np.float64)) for index in (0, 1)],
+        has_gradient=((slopes.amax(-1) != 0) | (slopes.amin(-1) != 0)).cpu().numpy(),
+        rounding=rounding,
+        is_complete=is_intact and scores.numel() == logits.numel(),
+    )
+    if not reading.tokens:
+        return reading
+    losses = -np.where(reading.targets == ids[..., 0], log_softmax[..., 0], log_softmax[..., 1])
+    return replace(reading, loss_nats=float(losses[reading.scored].mean()))
+
+
+def _laid_out_like(logits: Tensor, gradient: Tensor) -> Tensor:
+    """`by_position` goes by a tensor's strides, so the two must have the same."""
+    gradient = gradient.reshape(logits.shape)
+    if gradient.stride() == logits.stride():
+        return gradient
+    return torch.empty_like(logits, dtype=gradient.dtype).copy_(gradient)

@@ -1,0 +1,115 @@
+"""Chooses the batches on which a model is probed: one of each kind that the run had, and few rows of a costly one."""
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from synthetic_zipf.checking.calls.call import Call
+from synthetic_zipf.checking.calls.layout import Layout
+from synthetic_zipf.checking.calls.tensors import Ids
+from synthetic_zipf.checking.model.comparer import Comparer, change
+from synthetic_zipf.checking.model.conventions import Conventions, usual_call
+from synthetic_zipf.checking.model.precision import use_best_precision
+from synthetic_zipf.checking.model.replayer import MODEL_ERRORS, Replayer
+from synthetic_zipf.checking.skip import Skip
+from synthetic_zipf.sources.language import LanguageSource
+
+# Costs are counted in multiplications: one for each weight and token.
+_PASS_COST = 2e9
+"""A costlier batch is cut down to fewer rows, since the probes make dozens of passes."""
+_LOGIT_COST = 64
+"""Writing a logit to memory takes about as long as this many multiplications."""
+_MIN_TOKENS = 64
+"""With fewer tokens, a pass mostly reads the weights, and gets no faster."""
+_MIN_ROWS = 2
+
+# The size of a batch for a model whose own calls were not seen.
+_DEFAULT_ROWS = 32
+_DEFAULT_TOKENS = 1 << 12
+_DEFAULT_LOGITS = 1 << 25
+
+
+@dataclass(frozen=True)
+class ProbeBatch:
+    call: Call
+    """It gives logits."""
+    layout: Layout
+    whole_call: Call
+    """The same call before it was cut down to fewer rows."""
+    whole_layout: Layout
+
+
+def default_call(replayer: Replayer, source: LanguageSource) -> Call:
+    """The first training rows as they are, for a model whose own calls were not seen."""
+    tokens = min(_DEFAULT_TOKENS, _DEFAULT_LOGITS // replayer.logits_per_token)
+    count = np.clip(tokens // source.seq_len, _MIN_ROWS, _DEFAULT_ROWS)
+    names = sorted(source.columns().keys() & {"input_ids", "attention_mask", "position_ids"})
+    rows = source.arrays("train", np.arange(count) % source.num_samples, dict.fromkeys(names, "int64"))
+    return usual_call(replayer, rows)
+
+
+def choose_batches(
+    replayer: Replayer,
+    conventions: Conventions,
+    source: LanguageSource,
+    calls: list[Call],
+    layout_of: Callable[[Call], Layout],
+) -> tuple[list[ProbeBatch], Comparer]:
+    """The batches, with the longest documents first; and a comparer at the best precision that they allow."""
+    cuts = [_cut_down(replayer, conventions, call, layout_of(call)) for call in _one_of_each_kind(calls, layout_of)]
+    rounding = use_best_precision(replayer, [cut.part for cut in cuts])
+    comparer = Comparer(replayer, source, rounding)
+    batches = []
+    for cut in cuts:
+        call = cut.part if cut.part is cut.whole or _gets_same_logits(comparer, cut) else cut.whole
+        batches.append(ProbeBatch(call, layout_of(call), cut.whole, layout_of(cut.whole)))
+    return batches, comparer
+
+
+@dataclass(frozen=True)
+class _Cut:
+    whole: Call
+    rows: Ids
+    part: Call
+    """Those rows of `whole`."""
+
+
+def _one_of_each_kind(calls: list[Call], layout_of: Callable[[Call], Layout]) -> list[Call]:
+    """Padded or not, packed or not. Of each kind, the call with the longest document."""
+    layouts = {call: layout_of(call) for call in calls}
+    kinds: dict[tuple[bool, bool], Call] = {}
+    for call in sorted(calls, key=lambda call: -(layouts[call].places * layouts[call].real).max()):
+        kinds.setdefault((layouts[call].is_padded, layouts[call].is_packed), call)
+    return list(kinds.values())
+
+
+def _cut_down(replayer: Replayer, conventions: Conventions, call: Call, layout: Layout) -> _Cut:
+    rows = _affordable_rows(replayer, layout)
+    if len(rows) < len(call.ids):
+        with suppress(ValueError):  # The model may take only one batch size.
+            part = conventions.giving_logits(call.with_only_rows(rows))
+            return _Cut(conventions.giving_logits(call), rows, part)
+    whole = conventions.giving_logits(call)
+    return _Cut(whole, np.arange(len(whole.ids)), whole)
+
+
+def _affordable_rows(replayer: Replayer, layout: Layout) -> Ids:
+    """Rows that range from the shortest to the longest, and from the fewest documents to the most."""
+    rows, width = layout.ids.shape
+    token_cost = replayer.weight_count + _LOGIT_COST * replayer.logits_per_token
+    tokens = max(_MIN_TOKENS, _PASS_COST / token_cost)
+    count = min(rows, max(_MIN_ROWS, math.ceil(tokens / width)))
+    order = np.lexsort((layout.real.sum(axis=1), layout.starts.sum(axis=1)))
+    return np.sort(order[np.linspace(0, rows - 1, count).round().astype(int)])
+
+
+def _gets_same_logits(comparer: Comparer, cut: _Cut) -> bool:
+    """A few rows stand for their batch only if the rest makes no difference to them."""
+    try:
+        in_batch = comparer.logits(cut.whole)[cut.rows]
+        return bool(change(in_batch, comparer.logits(cut.part)).max() <= comparer.other_shape_tolerance)
+    except (Skip, *MODEL_ERRORS):
+        return False

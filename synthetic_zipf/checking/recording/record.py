@@ -1,0 +1,121 @@
+"""What is kept of a run. It is plain data that nothing changes, so processes can exchange it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from torch import Tensor
+
+from synthetic_zipf.checking.calls.call import Call
+from synthetic_zipf.checking.loss.fit import LossReading
+from synthetic_zipf.checking.rows.ledger import SeenRows
+from synthetic_zipf.sampling.draws import Floats
+
+NO_GRADIENT = -1.0
+"""Stands in an array of gradient norms for a tensor whose `.grad` is None."""
+
+
+@dataclass(frozen=True, eq=False)
+class MicroBatch:
+    """A call of the model that got a gradient."""
+
+    call: Call
+    readings: tuple[LossReading, ...]
+    """One for each result that might be logits and got a gradient, in the order of the results."""
+    result_gradients: Mapping[str, Tensor]
+    """The gradients at its small results, such as a loss that the model computed."""
+
+
+@dataclass(frozen=True)
+class BackwardPass:
+    batches: tuple[MicroBatch, ...]
+    norms_before: Floats
+    """The norm of each trainable tensor's gradient, in the order of `Step.tensor_names`."""
+    norms_after: Floats
+
+
+@dataclass(frozen=True)
+class Update:
+    """The gradients as an optimizer got them."""
+
+    norms: Floats
+    gradient_edits: int
+    """The most times that any gradient was changed or replaced after the last backward pass, as by clipping."""
+    loss_scale: float
+    """That of a gradient scaler, or 1."""
+
+
+@dataclass(frozen=True)
+class Step:
+    """The backward passes between one update of the weights and the next."""
+
+    number: int
+    tensor_names: tuple[str, ...]
+    """Of the trainable tensors."""
+    updated_before: frozenset[str]
+    """The tensors that an optimizer updated just before this step."""
+    follows_manual_update: bool
+    """Whether the step before ended because the weights changed, and not because an optimizer stepped."""
+    passes: tuple[BackwardPass, ...]
+    update: Update | None = None
+    """None if no optimizer stepped, or if the step had too many passes to keep."""
+
+    @property
+    def batches(self) -> list[MicroBatch]:
+        return [batch for backward in self.passes for batch in backward.batches]
+
+
+class OptimizerStart(NamedTuple):
+    """An optimizer took its first step, or its first since `load_state_dict`."""
+
+    step: int
+    steps_in_state: int | None
+    """How many steps its state had counted by then: 0 if it had no state, and None if its state has no count."""
+
+
+@dataclass(frozen=True)
+class TrainerFacts:
+    """What `check` learns from a Trainer besides its steps."""
+
+    logged_losses: tuple[tuple[int, float], ...] = ()
+    """The step and training loss of each entry in its log, from before the check."""
+    collator: str = ""
+    dataset_rows: int | None = None
+    draws_each_index_once: bool = False
+    """Whether its sampler gave no index twice, in the part of the first epoch that was read."""
+    other_processes: int = 0
+    """How many more processes it trains with. The check saw none of their rows."""
+    logged_share: float | None = None
+    """The loss that it logs, divided by the loss that it differentiates."""
+    evaluation: MicroBatch | None = None
+    """One batch through its `compute_loss` in evaluation mode."""
+    callbacks_left_out: tuple[str, ...] = ()
+    """The user's callbacks, which the check did not run."""
+    has_own_train_method: bool = False
+    """Whether it overrides `train`. The check did not run that either."""
+
+
+@dataclass(frozen=True)
+class Record:
+    steps: tuple[Step, ...] = ()
+    """The first few steps and some later ones, in order. With several processes, each has its own `Step`."""
+    step_count: int = 0
+    held_tensors: frozenset[str] = frozenset()
+    """The trainable tensors that are in an optimizer which stepped."""
+    changed_tensors: frozenset[str] = frozenset()
+    optimizer_starts: tuple[OptimizerStart, ...] = ()
+    seen_rows: tuple[SeenRows, ...] = ()
+    """One for each process."""
+    foreign_steps: int = 0
+    """The steps of optimizers that hold none of the model's weights."""
+    has_unseen_gradients: bool = False
+    """Whether the first optimizer step found gradients, though no hook had seen a call get one."""
+    error: str = ""
+    """The traceback, if recording failed."""
+    why_no_steps: str = "no gradient reached the model while it was watched"
+    trainer: TrainerFacts | None = None
+    """Only `check(trainer)` gives these."""
+
+    @property
+    def batches(self) -> list[MicroBatch]:
+        return [batch for step in self.steps for batch in step.batches]

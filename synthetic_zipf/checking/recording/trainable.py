@@ -1,0 +1,125 @@
+"""Follows a model's trainable tensors: the norms of their gradients, and whether their values change."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
+
+from synthetic_zipf.checking.calls.tensors import floats
+from synthetic_zipf.checking.model.weights import local_numbers, sharded_modules
+from synthetic_zipf.checking.recording.record import NO_GRADIENT
+from synthetic_zipf.checking.torch_internals import in_place_edits, leaf_of
+from synthetic_zipf.sampling.draws import Floats
+
+_CHECKSUM_CHUNK = 1 << 20
+
+
+class TrainableTensors:
+    def __init__(self, model: nn.Module) -> None:
+        self._model = model
+        self._tensors: dict[str, Tensor] = {}
+        self._unlisted: dict[str, Tensor] = {}
+        self._first_checksums: dict[str, Tensor] = {}
+        self.refresh()
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(self._tensors)
+
+    def refresh(self) -> None:
+        """Lists them again, since a loop may shard, wrap or freeze the model after the watch has begun."""
+        listed = self._model.named_parameters()
+        trainable = {name: tensor for name, tensor in listed if tensor.requires_grad and not is_lazy(tensor)}
+        old, self._tensors = self._tensors, trainable | self._unlisted
+        for name in list(self._first_checksums):
+            if self._tensors.get(name) is not old[name]:
+                del self._first_checksums[name]
+        # It stands for them all in the questions that are asked at every call.
+        self._largest = max(self._tensors.values(), key=Tensor.numel, default=torch.zeros(1))
+
+    def find_unlisted(self, results: Iterable[Tensor]) -> None:
+        """Adds the parameters behind `results` that the model does not list, as with layers in a plain list."""
+        if sharded_modules(self._model):  # FSDP computes with stand-ins for the listed ones.
+            return
+        listed = set(self._model.parameters())
+        unlisted = [leaf for leaf in _leaves(results) if type(leaf) is nn.Parameter and leaf not in listed]
+        self._unlisted = {
+            f"unlisted parameter {number} of shape {list(leaf.shape)}": leaf for number, leaf in enumerate(unlisted, 1)
+        }
+        self.refresh()
+
+    def shares_any_with(self, optimizer: torch.optim.Optimizer) -> bool:
+        """Frozen tensors count too."""
+        held = _ids_held_by(optimizer)
+        return any(id(tensor) in held for tensor in (*self._model.parameters(), *self._unlisted.values()))
+
+    def held_by(self, optimizer: torch.optim.Optimizer) -> set[str]:
+        held = _ids_held_by(optimizer)
+        return {name for name, tensor in self._tensors.items() if id(tensor) in held}
+
+    def largest_has_gradient(self) -> bool:
+        return self._largest.grad is not None
+
+    def any_has_gradient(self) -> bool:
+        return any(tensor.grad is not None for tensor in self._tensors.values())
+
+    def gradient_norms(self) -> Floats:
+        """In the order of `names`."""
+        gradients = {i: tensor.grad for i, tensor in enumerate(self._tensors.values()) if tensor.grad is not None}
+        norms = np.full(len(self._tensors), NO_GRADIENT)
+        if gradients:
+            each = [_norm(local_numbers(gradient)) for gradient in gradients.values()]
+            norms[list(gradients)] = floats(torch.stack([norm.to(each[0]) for norm in each]))  # One wait for all.
+        return norms
+
+    def gradient_edits(self) -> dict[int, int]:
+        """How often each gradient has been changed in place, by the id of its tensor."""
+        gradients = (tensor.grad for tensor in self._tensors.values())
+        return {id(gradient): in_place_edits(gradient) for gradient in gradients if gradient is not None}
+
+    def checksum_of_largest(self) -> int:
+        return int(_checksum(self._largest))
+
+    def remember_values(self) -> None:
+        """Notes the values of each tensor that is new, for `changed`."""
+        for name, tensor in self._tensors.items():
+            if name not in self._first_checksums:
+                self._first_checksums[name] = _checksum(tensor)
+
+    def changed(self) -> frozenset[str]:
+        first = self._first_checksums
+        return frozenset(name for name in first if int(_checksum(self._tensors[name])) != int(first[name]))
+
+
+def _ids_held_by(optimizer: torch.optim.Optimizer) -> set[int]:
+    return {id(tensor) for group in optimizer.param_groups for tensor in group["params"]}
+
+
+def _norm(numbers: Tensor) -> Tensor:
+    norm: Tensor = torch.linalg.vector_norm(numbers, dtype=torch.promote_types(numbers.dtype, torch.float32))
+    return norm
+
+
+def _checksum(tensor: Tensor) -> Tensor:
+    """Of every value, since a step may change only a few rows of an embedding. It is the same on every device."""
+    numbers = local_numbers(tensor)
+    if numbers.is_meta:
+        return torch.zeros((), dtype=torch.int64)
+    chunks = numbers.reshape(-1).split(_CHECKSUM_CHUNK)
+    # The sum of running sums weights each value by its place, so that opposite changes do not cancel.
+    return torch.stack([chunk.float().view(torch.int32).cumsum(0).sum() for chunk in chunks]).sum()
+
+
+def _leaves(results: Iterable[Tensor]) -> list[Tensor]:
+    """The tensors that a backward pass from `results` would give a gradient."""
+    nodes: list[Any] = [tensor.grad_fn for tensor in results]
+    seen = set(nodes)
+    for node in nodes:  # The list grows as we go.
+        for earlier, _ in node.next_functions:
+            if earlier is not None and earlier not in seen:
+                seen.add(earlier)
+                nodes.append(earlier)
+    return [leaf for leaf in map(leaf_of, nodes) if leaf is not None]

@@ -1,0 +1,143 @@
+"""Notes which documents a run trained on, and at which steps, in a fixed amount of memory."""
+
+import math
+from collections import deque
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from synthetic_zipf.checking import tolerances
+from synthetic_zipf.checking.calls.call import POSITION_NAMES, Call, count_up, value_of_real_tokens
+from synthetic_zipf.checking.calls.layout import Layout
+from synthetic_zipf.checking.calls.tensors import Ids
+from synthetic_zipf.checking.rows.finder import MAX_PREFIX, RowFinder, surprise_nats
+from synthetic_zipf.checking.rows.hashing import Hashes, row_hashes
+from synthetic_zipf.sampling.draws import Floats
+from synthetic_zipf.sources.language import LanguageSource
+
+MAX_DOCUMENTS = 1 << 18
+
+_MAX_WAITING_TOKENS = 1 << 15
+_MAX_SHORT_BATCHES = 1 << 10
+_ABSENT = -1
+
+
+@dataclass(frozen=True)
+class SeenRows:
+    """What the ledger of one process holds."""
+
+    hashes: Hashes
+    """Of the first documents, in order. A document is left out if it is so likely that two might agree by chance."""
+    steps: Ids
+    """The step of each hash."""
+    hashed_share: float
+    """The share of those first documents that were not left out."""
+    tokens: int
+    steps_after_short_batch: tuple[int, ...]
+    """The steps that follow a batch with fewer rows, such as an epoch's last."""
+    evaluation_rows: dict[tuple[str, int], float]
+    """The rows of the evaluation splits that were seen, by split and number, with their `prefix_nats`."""
+    evaluation_prefix_nats: Floats
+    """The same figure for every evaluation row that was looked for."""
+
+
+class _Waiting(NamedTuple):
+    batch: Tensor
+    step: int
+
+
+def copy_of_rows(call: Call) -> Tensor:
+    """A call's ids, attention mask and position ids as one tensor, which stays on the device."""
+    ids = call.ids_tensor
+    given = {name: tensor for name, tensor in call.tensors.items() if tensor.shape == ids.shape}
+    positions = next((given[name] for name in POSITION_NAMES if name in given), None)
+    parts = ids, given.get("attention_mask"), positions
+    return torch.stack([torch.full_like(ids, _ABSENT) if part is None else part.to(ids) for part in parts])
+
+
+class Ledger:
+    """Takes batches as they come, and reads many at once, so that the run seldom waits for its device."""
+
+    def __init__(self, source: LanguageSource) -> None:
+        self._source = source
+        self._latest: _Waiting | None = None
+        self._waiting: list[_Waiting] = []
+        self._waiting_tokens = 0
+        self._hashes = np.empty(MAX_DOCUMENTS, np.uint64)
+        self._steps = np.empty(MAX_DOCUMENTS, np.int64)
+        self._hashed = self._documents = self._tokens = 0
+        self._steps_after_short_batch: deque[int] = deque(maxlen=_MAX_SHORT_BATCHES)
+        self._evaluation_rows: dict[tuple[str, int], float] = {}
+
+    def add(self, batch: Tensor, step: int, *, starts_gradient: bool = False) -> None:
+        """`batch` is from `copy_of_rows`. `starts_gradient` says that the weights had no gradient when it came."""
+        previous, self._latest = self._latest, _Waiting(batch, step)
+        if previous is not None:
+            # R-Drop, SAM and L-BFGS take one batch through the model several times for one update. It counts once.
+            if starts_gradient and previous.step == step and torch.equal(previous.batch, batch):
+                return
+            if previous.batch.shape[1] < batch.shape[1]:
+                self._steps_after_short_batch.append(step)
+        self._waiting.append(self._latest)
+        self._waiting_tokens += batch[0].numel()
+        if self._waiting_tokens >= _MAX_WAITING_TOKENS:
+            self._read_waiting()
+
+    def seen_rows(self) -> SeenRows:
+        self._read_waiting()
+        looked_for = [finder.prefix_nats for finder in self._evaluation_finders.values()]
+        return SeenRows(
+            hashes=self._hashes[: self._hashed].copy(),
+            steps=self._steps[: self._hashed].copy(),
+            hashed_share=self._hashed / max(self._documents, 1),
+            tokens=self._tokens,
+            steps_after_short_batch=tuple(self._steps_after_short_batch),
+            evaluation_rows=dict(self._evaluation_rows),
+            evaluation_prefix_nats=np.concatenate([[], *looked_for]),
+        )
+
+    @cached_property
+    def _evaluation_finders(self) -> dict[str, RowFinder]:
+        return {split: RowFinder(self._source, split) for split in self._source.split_sizes if split != "train"}
+
+    def _read_waiting(self) -> None:
+        waiting, self._waiting, self._waiting_tokens = self._waiting, [], 0
+        for _, alike in groupby(waiting, lambda item: (item.batch.shape[2], item.batch.device)):
+            batches, steps = zip(*alike, strict=True)
+            ids, mask, positions = torch.cat(batches, dim=1).cpu().long().numpy()
+            self._tokens += ids.size
+            self._find_evaluation_rows(ids)
+            if self._hashed < MAX_DOCUMENTS:
+                step_of_row = np.repeat(steps, [batch.shape[1] for batch in batches])
+                self._hash_documents(self._layout(ids, mask, positions), step_of_row)
+
+    def _layout(self, ids: Ids, mask: Ids, positions: Ids) -> Layout:
+        real = None
+        if mask.min() > _ABSENT:
+            real = mask == 0 if value_of_real_tokens(ids, mask) == 0 else mask != 0
+        return Layout.of(self._source, ids, real, positions if count_up(positions) else None)
+
+    def _find_evaluation_rows(self, ids: Ids) -> None:
+        for split, finder in self._evaluation_finders.items():
+            for _, number in finder.find(ids):
+                self._evaluation_rows[split, number] = finder.prefix_nats[number]
+
+    def _hash_documents(self, layout: Layout, step_of_row: Ids) -> None:
+        width = min(MAX_PREFIX, self._source.seq_len, layout.ids.shape[1])
+        ids = layout.by_document(layout.ids, width=width)
+        drawn = layout.by_document(layout.drawn, width=width)
+        steps = step_of_row[np.nonzero(layout.starts)[0]]
+
+        nats = surprise_nats(self._source, {"input_ids": ids, "attention_mask": drawn}).sum(axis=1)
+        is_unlikely = nats > math.log(self._source.num_samples) + tolerances.UNIQUE_DOCUMENT_NATS
+        kept = np.flatnonzero(is_unlikely)[: MAX_DOCUMENTS - self._hashed]
+        new = slice(self._hashed, self._hashed + len(kept))
+        self._hashes[new] = row_hashes(ids[kept], drawn[kept])
+        self._steps[new] = steps[kept]
+        self._hashed += len(kept)
+        self._documents += len(ids)

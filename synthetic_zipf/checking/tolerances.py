@@ -1,0 +1,171 @@
+"""Every threshold that decides a verdict, with its reason. A limit on time or memory stands beside its code instead.
+
+A name that ends in ROUNDINGS is a multiple of the epsilon of the model's arithmetic. Where a reason speaks of what
+models do, that is the models and loops of `scripts/check_matrix.py`: run it after changing a value.
+"""
+
+# ---- Evidence in general
+
+CHANCE_NATS = 14
+"""Chance is ruled out below a probability of exp(-14), which is about one in a million."""
+MIN_TOKENS = 8
+"""Fewer targets may follow a pattern by chance."""
+MOST = 0.5
+"""The share that makes something the rule, and not the exception."""
+NEARLY_ALL = 0.9
+"""The share that makes something hold throughout. The rest allows for misread targets and for edge effects."""
+
+# ---- How much a model has learnt
+
+MIN_GAP_NATS = 0.05
+"""A smaller gap from the unigram loss to the floor is lost in the noise of a few thousand tokens."""
+MAX_EXCESS_NATS = 0.1
+"""Where the source has no gap to close, the most that an `ok` model may lose above the floor."""
+TRAINED_GAP_CLOSED = 0.5
+"""Past this, a model's predictions come from its training, and no longer from its initial weights."""
+LONG_RUN_STEPS = 50
+"""By now a tiny model has left its initialisation, and its loss has a trend."""
+UNIFORM_MARGIN_NATS = 0.01
+"""A model this close to the loss of a uniform guess has learnt nothing."""
+MIN_LATE_GAIN_NATS = 0.15
+"""The loss of a few small batches falls by this much through noise alone."""
+MIN_LATE_GAIN_SHARE = 0.1
+"""A run that lately gained less than this share of its excess loss would need many times as long."""
+
+# ---- Changes in the logits, as a share of their spread
+
+MIN_LOGIT_CHANGE = 1e-4
+"""Float32 rounding adds up over the layers of a deep model, but stays under this."""
+SAME_SHAPE_ROUNDINGS = 8
+"""Calls of one shape run the same kernels, so only a few sums can change their order."""
+OTHER_SHAPE_ROUNDINGS = 32
+"""Calls of different shapes may run other kernels, so every sum can change its order."""
+NOISE_MARGIN = 10
+"""An effect is real once it is this many times the noise."""
+TYPICAL_QUANTILE = 0.75
+"""A fault moves many positions. A rounding that tips a router moves fewer than a quarter."""
+MIN_GRADIENT_SHARE = 1e-5
+"""An FFT leaves a little gradient at tokens that have no effect, but less than this share of the largest."""
+GRADIENT_ROUNDINGS = 1 / 8
+"""The same in half precision. Errors of both signs cancel, so it is well under one rounding."""
+MIN_REPEAT_CHANGE = 1e-5
+"""A kernel that adds in no fixed order moves the typical position by less, when the same call is made twice."""
+MAX_UNREPEATABLE_SHARE = 0.02
+"""Such a kernel may tip a router at this share of the positions."""
+NO_EFFECT = 5e-6
+"""Summing the same float32 terms in another order moves the logits by less."""
+CLEAR_EFFECT = 100 * NO_EFFECT
+"""Order matters far less than content at first. So content must have this much effect before order is judged."""
+CLEAR_EFFECT_ROUNDINGS = 4
+"""The same in half precision."""
+NEAR_ZERO_WEIGHT = 5e-3
+"""The root mean square of a zero-initialised tensor after a few steps. Random initialisations start at about 0.02."""
+MAX_LEAD_NATS = 25
+"""By Markov's inequality, a causal model beats the true distribution by x nats with a probability below exp(-x)."""
+
+# ---- Fitting a gradient. A misfit is the share of a position's gradient that a cross-entropy does not explain.
+
+MAX_MISFIT = 0.25
+"""A soft cap or a temperature after the logits leaves less. Another kind of loss leaves most of the gradient."""
+MIN_TARGET_SHARE = 0.1
+"""In a cross-entropy, the target weighs about as much as the softmax. In a z-loss alone, it weighs nothing."""
+MAX_MISFIT_WITHOUT_TARGET = 0.05
+"""Only a close fit can show that a position has no target."""
+EQUAL_FIT_FACTOR = 4
+"""Two targets whose residuals differ by less than this factor differ only by rounding."""
+EXACT_MISFIT = 2e-5
+"""What float32 leaves of a plain cross-entropy, whose softmax we compute again."""
+EXACT_MISFIT_ROUNDINGS = 2
+"""One rounding in the logits, and one in their gradient."""
+MIN_SOFTMAX_UNEVENNESS = 0.01
+"""Beside a flatter softmax, label smoothing cannot be told from a smaller weight."""
+STANDARD_ERRORS = 4
+"""Noise in a sum passes this many standard errors in under one case of 10,000."""
+
+# ---- Targets
+
+MIN_WRAPPED_ROWS = 16
+"""Fewer rows might all begin with their last target by chance, in a source that repeats itself."""
+MIN_DOCUMENT_ENDS = 4
+"""Fewer unscored ends may be the mask of a prompt, and not a sign that the loop keeps documents apart."""
+SCORED_PADS_PER_ROW = 0.25
+"""A wrong mask scores at least one pad in each padded row. A misread target is far rarer."""
+MIN_PAD_WEIGHT_SHARE = 0.25
+"""A scored pad weighs as much as a real token. A penalty on all the logits weighs far less."""
+
+# ---- The predictions of a trained model whose loss was not seen
+
+COPYING_LOSS_NATS = 0.1
+"""A model that is scored on its own input soon has almost no loss on it."""
+MIN_ENTROPY_FOR_COPYING_NATS = 0.5
+"""A source with less entropy repeats its tokens so often that an honest model predicts its input too."""
+SECOND_TOKEN_GAP_SHARE = 0.3
+"""A double shift makes the token after next easier than the next by most of the source's gap."""
+SECOND_TOKEN_MARGIN_NATS = 0.2
+"""The least such difference that is more than the noise of a thousand tokens."""
+NEARER_TO_SECOND_TOKEN = 0.2
+"""After a double shift, the distance to the law of the token after next is under this share of that to the next's."""
+PAD_RATE_SHARE = 0.25
+"""A model that is scored on padding soon predicts it at this share of its true rate, or more."""
+PAD_UNIFORM_SHARE = 0.5
+"""Label smoothing gives the pad id less than this share of a uniform guess."""
+
+# ---- Weights of tokens
+
+MAX_WEIGHT_SPREAD = 0.1
+"""Rounding in bfloat16 spreads equal weights by a few percent. More than this is on purpose."""
+WEIGHT_NOISE = 3e-4
+"""The error in a total weight that float32 gives. Miscounting one token in 2,048 is larger."""
+MIN_EVEN_BATCH_SHARE = 1 / 3
+"""With fewer evenly weighted batches, those are even only because the model is still untrained."""
+EQUAL_BATCH_SPREAD_SHARE = 1 / 3
+"""Under a mean of means, batch weights have none of the spread of their token counts. Rightly, they have all of it."""
+FACTOR_LEEWAY = 0.12
+"""How near a total weight must be to N or 1 / N. It allows for a second, small miscount of tokens."""
+SUMMED_FACTOR_LEEWAY = 0.005
+"""The same for a summed loss, whose total weight is a row's length, and may be near N by chance."""
+MAX_TEMPERATURE = 2.6
+"""A temperature in the loss scales the weights. Within this factor of 1, only an exact fit rules that out."""
+SUMMED_WEIGHT_SHARE = 0.7
+"""A sum over each document's tokens gives a token the weight 1 / documents. A mean gives it at most half of that."""
+DIVISION_LEEWAY = 2e-3
+"""How exactly a later division of the gradients must undo a factor. Clipping seldom comes so close."""
+MIN_MISREPORTED_SHARE = 0.7
+"""A wrong divisor errs the same way in nearly every step. Dividing by an average count errs both ways."""
+MISCOUNT_LEEWAY = 0.3
+"""Rows differ in length, so the share of first tokens differs from step to step."""
+
+# ---- Steps
+
+ZERO_GRADIENT_STEPS = 16
+"""Each zero-initialised layer, and a warm-up from 0, keeps the gradient from the layers below for one more step."""
+PASSES_WITHOUT_STEP = 16
+"""A run that ends after this many backward passes and no step has forgotten to step."""
+
+# ---- Recognising rows
+
+ENOUGH_PREFIX_NATS = 50
+"""A prefix this unlikely turns up by chance in no run of any size, so a longer one is not needed."""
+MIN_PREFIX_NATS = 20
+"""A likelier prefix would turn up by chance in most runs, so its row is not looked for."""
+MIN_COUNTABLE_ROW_SHARE = 0.1
+"""If fewer of the evaluation rows can be recognised, a leaked batch might hold none of them."""
+UNIQUE_DOCUMENT_NATS = 6
+"""A document counts only if the split holds it a second time by chance with a probability below exp(-6)."""
+POOL_SHARE = 0.9
+"""The share of a dataset that a sampler is taken to draw from. A loop may hold the rest out."""
+ONE_PASS_POOL_FACTOR = 20
+"""A sampler that gives no index twice is allowed a twentieth of the repeats of replacement, for twins by chance."""
+MIN_EPOCH_STEPS = 1.5
+"""Fewer distinct documents than this many steps hold are one batch that comes again, and not an epoch."""
+
+# ---- Other tasks than next-token prediction
+
+MIN_DISTINCT_ROW_SHARE = 0.8
+"""With more repeated rows, the columns of a batch are predictable, though they are no documents."""
+TRANSPOSED_SURPRISE_SHARE = 0.85
+"""Read in the right direction, a batch of a source with context surprises by less than this share of the other."""
+TRANSPOSED_MARGIN_NATS = 20
+"""A small batch may favour either direction by less, through chance."""
+MAX_MASKED_SHARE = 0.6
+"""Masked models hide 15 to 50% of the tokens."""

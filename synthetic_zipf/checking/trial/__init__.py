@@ -1,0 +1,1 @@
+"""Records a few real steps of a transformers `Trainer` for `check`, and undoes them."""

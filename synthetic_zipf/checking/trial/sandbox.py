@@ -1,0 +1,80 @@
+"""Lets a Trainer train for real, as one process that writes nothing, and then puts everything back."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import torch
+from accelerate import DistributedType, PartialState
+from torch import nn
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
+
+from synthetic_zipf.checking.model.isolation import seed_everything, untouched
+from synthetic_zipf.checking.model.snapshot import Snapshot
+
+_OUTPUT_METHODS = ("log", "save_model", "save_state", "save_metrics", "create_model_card", "push_to_hub")
+"""A subclass may override these, or call them from its steps. They do nothing in the sandbox."""
+
+_QUIET_ARGUMENTS = {
+    "eval_on_start": False,
+    "load_best_model_at_end": False,
+    "push_to_hub": False,
+    "dataloader_persistent_workers": False,
+}
+
+
+@contextmanager
+def sandboxed(trainer: Any) -> Iterator[None]:
+    """Inside the block the Trainer has no callbacks, so it does not log, evaluate or save. Any attribute may be set.
+
+    The trainable weights and the optimizer's state are copied to the CPU, and copied back at the end.
+    """
+    model, args = trainer.model, trainer.args
+    with TemporaryDirectory() as folder, untouched(model, args.device), _snapshot(trainer), _without_gradients(model):
+        vars(args).update(_QUIET_ARGUMENTS, output_dir=folder)
+        vars(trainer).update(dict.fromkeys(_OUTPUT_METHODS, _do_nothing))
+        trainer.callback_handler.callbacks = []
+        trainer.model_init = None  # Or train() would build another model.
+        _make_single_process(trainer)
+        seed_everything(args.device, args.seed)
+        with torch.enable_grad():
+            yield
+
+
+def _snapshot(trainer: Any) -> Snapshot:
+    accelerator = trainer.accelerator
+    roots = [
+        *(trainer, trainer.args, trainer.state, trainer.control, trainer.callback_handler),
+        *(trainer.data_collator, accelerator, accelerator.state, accelerator.gradient_state, PartialState()),
+    ]
+    frozen = [tensor for tensor in trainer.model.parameters() if not tensor.requires_grad]
+    follow = (nn.Module, Optimizer, LRScheduler, torch.GradScaler)
+    return Snapshot(roots, follow=follow, tensors=True, leave=[*frozen, trainer.train_dataset, trainer.eval_dataset])
+
+
+@contextmanager
+def _without_gradients(model: nn.Module) -> Iterator[None]:
+    """A callback may call `check` in the middle of a step, whose gradients must survive."""
+    gradients = [(tensor, tensor.grad) for tensor in model.parameters()]
+    try:
+        for tensor, _ in gradients:
+            tensor.grad = None
+        yield
+    finally:
+        for tensor, gradient in gradients:
+            tensor.grad = gradient
+
+
+def _make_single_process(trainer: Any) -> None:
+    """One process of a distributed run may call `check` alone, so its steps must wait for no other."""
+    for state in (PartialState(), trainer.accelerator.state):
+        vars(state).update(distributed_type=DistributedType.NO, num_processes=1, process_index=0)
+    vars(trainer.args).update(local_rank=-1, _n_gpu=min(trainer.args.n_gpu, 1))
+    trainer.model_wrapped = trainer.model
+    trainer.is_fsdp_enabled = False
+
+
+def _do_nothing(*args: Any, **kwargs: Any) -> None:
+    pass

@@ -1,0 +1,66 @@
+"""The view of the rows: which documents got a gradient, and at which steps."""
+
+from dataclasses import dataclass
+from statistics import fmean
+
+import numpy as np
+from torch import nn
+
+from synthetic_zipf.checking.calls.tensors import Ids
+from synthetic_zipf.checking.model.weights import is_tensor_parallel
+from synthetic_zipf.checking.recording.record import OptimizerStart, Record, TrainerFacts
+from synthetic_zipf.checking.rows.ledger import SeenRows
+from synthetic_zipf.checking.rows.repeats import Repeats
+from synthetic_zipf.sources.documents.boundaries import Mask
+from synthetic_zipf.sources.language import LanguageSource
+
+
+@dataclass(frozen=True)
+class RowsView:
+    by_process: tuple[SeenRows, ...]
+    optimizer_starts: tuple[OptimizerStart, ...]
+    epoch_rows: int
+    """The length of a Trainer's dataset, or else of the source's train split."""
+    is_epoch_known: bool
+    """False where the loop might train on a subset of the split."""
+    draws_each_index_once: bool
+    """Whether the rows are from one epoch in which the sampler gave no index twice."""
+    unseen_processes: int
+
+    @classmethod
+    def of(cls, record: Record, source: LanguageSource, model: nn.Module) -> "RowsView":
+        trainer = record.trainer or TrainerFacts()
+        return cls(
+            # Under tensor parallelism, processes are meant to share their rows.
+            by_process=record.seen_rows[:1] if is_tensor_parallel(model) else record.seen_rows,
+            optimizer_starts=record.optimizer_starts,
+            epoch_rows=trainer.dataset_rows or source.num_samples,
+            is_epoch_known=bool(trainer.dataset_rows),
+            draws_each_index_once=trainer.draws_each_index_once,
+            unseen_processes=trainer.other_processes,
+        )
+
+    @property
+    def hashed_share(self) -> float:
+        """The share of the documents that `repeats` covers. The others are so short that they agree by chance."""
+        return fmean(rows.hashed_share for rows in self.by_process)
+
+    def repeats(self, *, first_process_only: bool = False) -> Repeats:
+        """Without the steps that a resume undid, whose rows may rightly come again."""
+        processes = self.by_process[:1] if first_process_only else self.by_process
+        hashes = np.concatenate([rows.hashes for rows in processes])
+        steps = np.concatenate([rows.steps for rows in processes])
+        counts = ~self._is_undone(steps)
+        return Repeats.of(hashes[counts], steps[counts])
+
+    def _is_undone(self, steps: Ids) -> Mask:
+        """A loaded optimizer that has counted n steps goes on from there, and undoes its earlier steps from n on."""
+        is_undone = np.zeros(len(steps), np.bool_)
+        own_count = steps  # Each step's number by the optimizer's own count.
+        for start, steps_in_state in self.optimizer_starts:
+            if steps_in_state is None:
+                continue
+            if steps_in_state > 0:  # A new optimizer says nothing of the weights.
+                is_undone |= (steps < start) & (own_count >= steps_in_state)
+            own_count = np.where(steps < start, own_count, steps - start + steps_in_state)
+        return is_undone

@@ -1,0 +1,66 @@
+"""The view of the steps: what happened to each tensor's gradient between the backward pass and the optimizer."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import compress
+
+import numpy as np
+
+from synthetic_zipf.checking.recording.record import NO_GRADIENT, Record, Step
+from synthetic_zipf.checking.views.model import ModelView
+
+
+@dataclass(frozen=True)
+class StepsView:
+    detailed: tuple[Step, ...]
+    """The steps that were kept, in order. There are none if an optimizer stepped but no gradient ever came."""
+    count: int
+    """Of all steps, kept or not."""
+    is_long_run: bool
+    has_optimizer: bool
+    """Whether an optimizer that holds the model's weights was seen."""
+    held_tensors: frozenset[str]
+    """The trainable tensors that such an optimizer updated."""
+    changed_tensors: frozenset[str]
+    foreign_steps: int
+    """The steps of optimizers that hold none of the model's weights."""
+    logged_share: float | None
+    """Under `check(trainer)`: the loss that is logged, divided by the loss that is differentiated."""
+    expert_prefixes: Callable[[], set[str]]
+    """Gives the names of the model's lists of experts, at the cost of one pass."""
+
+    @classmethod
+    def of(cls, record: Record, model: ModelView) -> "StepsView":
+        return cls(
+            detailed=record.steps,
+            count=record.step_count,
+            is_long_run=model.history.is_long,
+            has_optimizer=bool(record.optimizer_starts),
+            held_tensors=record.held_tensors,
+            changed_tensors=record.changed_tensors,
+            foreign_steps=record.foreign_steps,
+            logged_share=record.trainer.logged_share if record.trainer else None,
+            expert_prefixes=model.expert_prefixes,
+        )
+
+    def stale_tensors(self, step: Step) -> list[str]:
+        """The tensors that had just been updated, and in which this step's first gradient was added to an old one."""
+        # Beside an optimizer, a change in the weights is no update. An embedding with max_norm makes one, for example.
+        is_manual = step.follows_manual_update and not self.has_optimizer
+        updated = frozenset(step.tensor_names) if is_manual else step.updated_before
+        for backward in step.passes:
+            was_added_to = backward.norms_after != backward.norms_before
+            if was_added_to.any():
+                had_gradient = compress(step.tensor_names, was_added_to & (backward.norms_before > 0))
+                return [name for name in had_gradient if name in updated]
+        return []
+
+    def largest_gradient_norms(self) -> dict[str, float]:
+        """For each tensor that is trainable at the end, its largest norm after any backward pass, or `NO_GRADIENT`."""
+        largest = dict.fromkeys(self.detailed[-1].tensor_names, NO_GRADIENT)
+        for step in self.detailed:
+            norms = np.nan_to_num([backward.norms_after for backward in step.passes], nan=np.inf).max(axis=0)
+            for name, norm in zip(step.tensor_names, norms.tolist(), strict=True):
+                if name in largest:
+                    largest[name] = max(largest[name], norm)
+        return largest

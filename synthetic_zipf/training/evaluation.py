@@ -1,0 +1,49 @@
+"""Scores a batch of a Trainer's evaluation, exactly as the model gets it."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from synthetic_zipf.checking.calls.call import LABEL_NAMES, Call
+from synthetic_zipf.checking.calls.layout import Layout
+from synthetic_zipf.checking.calls.tensors import ahead, holds_ahead
+from synthetic_zipf.checking.model.conventions import Conventions, usual_call
+from synthetic_zipf.checking.model.replayer import MODEL_ERRORS, Replayer
+from synthetic_zipf.checking.model.scoring import TokenLosses, of_next_token, token_losses
+from synthetic_zipf.foundations.user_arrays import IGNORE_INDEX
+from synthetic_zipf.sources.documents.boundaries import Mask
+from synthetic_zipf.sources.language import LanguageSource
+
+
+def batch_losses(replayer: Replayer, source: LanguageSource, batch: Mapping[str, Any]) -> TokenLosses:
+    layout, scored = _scored_positions(source, Call.of_batch(batch))
+    call = usual_call(replayer, batch)
+    try:
+        logits = replayer.logits(call)
+    except MODEL_ERRORS:
+        logits = replayer.logits(Conventions(replayer).giving_logits(call))
+    return TokenLosses(
+        scored=scored,
+        model=token_losses(logits, np.where(scored, ahead(layout.ids, 1), IGNORE_INDEX)),
+        true=of_next_token(-source.log_prob(layout.ids, layout.real, layout.places)),
+        unigram=of_next_token(-source.unigram_log_prob(layout.ids)),
+    )
+
+
+def _scored_positions(source: LanguageSource, call: Call) -> tuple[Layout, Mask]:
+    """The batch's layout, and the positions whose next token is in the same document and has a label."""
+    layout = Layout.of_call(source, call)
+    scored = holds_ahead(layout.continues, 1)
+    for name, shift in call.label_shifts.items():
+        if name not in LABEL_NAMES or shift not in (0, 1):
+            continue
+        next_has_label = ahead(call.per_token[name], 1 - shift) >= 0
+        if call.masks or call.positions_name:
+            scored &= next_has_label
+        else:  # Trainer drops the columns that a model does not take. Then only the labels show padding and starts.
+            continues = holds_ahead(next_has_label, -1)
+            layout = replace(layout, real=layout.real | continues, continues=continues)
+            scored = next_has_label
+    return layout, scored
