@@ -34,9 +34,8 @@ class WindowCounts:
         # The last window so far. It is not counted yet, since the next block may continue it.
         self._open = Block(np.zeros(0, np.int64), np.zeros(0, np.bool_))
         self._whole_windows = 0
-        self._grams = np.zeros(
-            (len(GRAMS), 2), np.int64
-        )  # For each n: how many n-grams repeat, and how many there are.
+        # For each n: how many n-grams repeat, and how many there are.
+        self._grams = np.zeros((len(GRAMS), 2), np.int64)
         self._moments = np.zeros((0, 2), np.int64)  # For each id: the sum of its counts, and of their squares.
         self._places = np.zeros(WINDOW * WINDOW, np.uint16)  # Scratch space for `_count_windows`.
 

@@ -48,9 +48,8 @@ def search(vocabulary: dict[str, Any], real: Profile, lengths: Indices) -> Marko
 
         def cost(log_offset: float) -> float:
             shares = rank_curve(draw_twin(candidate(log_offset), lengths))
-            return curve_distance(shares, real.curve) + max(
-                0, abs(entropy_bits(shares) - unigram_bits) - _IGNORED_GAP_BITS
-            )
+            gap_bits = abs(entropy_bits(shares) - unigram_bits)
+            return curve_distance(shares, real.curve) + max(0, gap_bits - _IGNORED_GAP_BITS)
 
         options = {"xatol": _LOG_OFFSET_PRECISION}
         return candidate(minimize_scalar(cost, bounds=np.log1p(_OFFSETS), method="bounded", options=options).x)

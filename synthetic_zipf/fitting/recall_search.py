@@ -75,10 +75,8 @@ def search(vocabulary: dict[str, Any], real: Profile, lengths: Indices) -> Recal
 
     def slopes_at(point: Floats, round_number: int) -> Floats:
         """The Jacobian of the gaps, by finite differences. Each step is towards the middle, to stay in the cube."""
-        steps, some_lengths = (
-            np.where(point > _MIDDLE, -_DIFFERENCE_STEP, _DIFFERENCE_STEP),
-            lengths[:: max(1, tokens // _SLOPE_TOKENS)],
-        )
+        steps = np.where(point > _MIDDLE, -_DIFFERENCE_STEP, _DIFFERENCE_STEP)
+        some_lengths = lengths[:: max(1, tokens // _SLOPE_TOKENS)]
         points = [point, *(point + np.diag(steps))]
         here, *stepped = (
             gaps(draw_profiles(nearby, some_lengths, _SLOPE_TOKENS // 2, round_number)) for nearby in points

@@ -125,10 +125,12 @@ def _blocks(source: LanguageSource, split: str, dtype: Width) -> Generator[_Docu
 
 
 def _draw(source: LanguageSource, split: str, rows: range, dtype: Width) -> _Documents:
-    shape_columns = (
-        {"position_ids": "int32"} if source.packed else {"attention_mask": "bool"} if source.min_seq_len else {}
-    )
-    block = source.arrays(split, rows, {"input_ids": dtype, **shape_columns})
+    columns: dict[str, str] = {"input_ids": dtype}
+    if source.packed:
+        columns["position_ids"] = "int32"
+    elif source.min_seq_len:
+        columns["attention_mask"] = "bool"
+    block = source.arrays(split, rows, columns)
     ids = block["input_ids"].astype(np.dtype(dtype).newbyteorder("<"), copy=False)
     if source.packed:
         starts = np.flatnonzero(~continues_document(np.ones(ids.shape, np.bool_), block["position_ids"]))
