@@ -22,7 +22,7 @@ def page() -> str:
         items = {
             "Cure": fault.cure,
             "Method": " ".join(word for probe in probes for word in probe.look.__doc__.split()),
-            "Not a finding": fault.honest,
+            "Not a finding": fault.not_reported,
             "Skipped after": ", ".join(f"[`{code}`](#{code})" for code in silenced_by),
         }
         lines = [_wrapped(f"- **{name}:** {text}") for name, text in items.items() if text]

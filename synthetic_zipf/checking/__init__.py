@@ -4,7 +4,7 @@ A run is recorded, the record and the model are turned into four views, and each
 view. Each part below imports only the parts after it.
 
     judge        runs the probes, and writes the report
-    trial/       records a few steps of a Trainer for `check`, and undoes them
+    dry_run/     records a few steps of a Trainer for `check`, and undoes them
     probes/      the faults, with the probes that find them: add yours here
     views/       what a probe may look at: the model, the losses, the steps or the rows
     recording/   the hooks on a running loop, and the record that they leave
@@ -13,5 +13,5 @@ view. Each part below imports only the parts after it.
     model/       the model under test: its logits for given tokens, and which tokens influence which
     calls/       one call of a model: its arguments, its padding and documents, and its logits
 
-`tolerances` has each threshold that decides a verdict, and `torch_internals` each private name of torch.
+`tolerances` has the thresholds that decide a verdict, and `torch_internals` each private name of torch.
 """

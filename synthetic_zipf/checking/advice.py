@@ -14,12 +14,12 @@ def advice(report: Report, views: Views, *, trained: bool | None) -> str:
     if report.verdict == "broken":
         return ""
     source = views.model.source
-    saw_steps = views.has(RowsView)
+    saw_steps = views.has(RowsView)  # That view is there just when some batch got a gradient.
     scope = "" if saw_steps else "No training step was seen, so only the model was judged. "
     if report.verdict == "ok" and source.is_first_order:
         return f"{scope}This source is first-order: only Recall.tiny() shows that attention and positions work."
     if report.verdict == "ok":
-        return f"{scope}None of the faults that passed is present at this size. That says nothing about real text."
+        return f"{scope}A pass holds for this model size and this data. It says nothing about real text."
     if saw_steps and not views.has(LossView):
         return (
             "No fault was found, but the loss is not a cross-entropy of the model's logits. If it is meant to be, "
@@ -31,7 +31,7 @@ def advice(report: Report, views: Views, *, trained: bool | None) -> str:
             "look at the learning rate, the initialisation and whether the optimizer steps."
         )
     if report.doubts:
-        return f"{scope}No fault was proved, but {report.doubts[0]} could not be ruled out."
+        return f"{scope}No fault was found, but the verdict is not ok because {report.skipped[report.doubts[0]]}."
     if saw_steps and _may_still_improve(views.model.history, report, trained):
         return "No fault was found. Train for longer."
     return (

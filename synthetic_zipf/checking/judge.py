@@ -13,7 +13,6 @@ from synthetic_zipf.checking.recording.record import Record, TrainerFacts
 from synthetic_zipf.checking.report import Finding, Report
 from synthetic_zipf.checking.skip import Doubt, Skip
 from synthetic_zipf.checking.views.build import Views, build_views
-from synthetic_zipf.checking.views.model import ModelView
 from synthetic_zipf.sources.language import LanguageSource
 
 
@@ -88,15 +87,16 @@ def _look_for(fault: Fault, views: Views) -> Evidence | None:
 
 def _allow_for_code_left_out(fault: Fault, evidence: Evidence | None, trainer: TrainerFacts | None) -> Evidence | None:
     """Code that `check` did not run might cause a fault, or cure it. So nothing passes, and a finding is no proof."""
-    if trainer is None:
+    if trainer is None or fault.lies_in == "model":
         return evidence
-    left_out = list(trainer.callbacks_left_out) if fault.callback_can_cause else []
-    if trainer.has_own_train_method and (fault.callback_can_cause or fault.main.view is not ModelView):
-        left_out.append("the Trainer's own train()")
+    left_out = [code for code in trainer.left_out if code.runs_before_steps or fault.lies_in == "steps"]
     if not left_out:
         return evidence
-    names = " or ".join(left_out)
-    if evidence is None:
-        raise Skip(f"check does not run {names}, so watch the training")
-    caveat = f"check does not run {names}: if that cures this, watch the training instead."
-    return evidence._replace(text=f"{evidence.text} But {caveat}", is_proof=False)
+    cause = f"check does not run {' or '.join(code.name for code in left_out)}"
+    if evidence is not None:
+        return evidence._replace(
+            text=f"{evidence.text} But {cause}: if that cures this, watch the training instead.", is_proof=False
+        )
+    # A callback adds to the training that we saw. A train() of the user's own may replace all of it.
+    outcome = Doubt if any(code.replaces_training for code in left_out) else Skip
+    raise outcome(f"{cause}, so watch the training")

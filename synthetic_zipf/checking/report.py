@@ -44,7 +44,7 @@ class Report:
     advice: str = ""
     """What the verdict leaves open, or what to try next."""
     doubts: list[str] = field(default_factory=list)
-    """The skipped codes whose fault would explain the model as well as too little training does."""
+    """The skipped codes that keep the verdict from being `ok`. `skipped` says why."""
 
     @property
     def excess_nats(self) -> float:

@@ -6,4 +6,4 @@ class Skip(Exception):
 
 
 class Doubt(Skip):
-    """The probe saw something that fits both its fault and too little training, so the verdict cannot be `ok`."""
+    """The probe cannot decide, and has reason to suspect its fault. So the verdict cannot be `ok`."""

@@ -1,7 +1,10 @@
-"""Every threshold that decides a verdict, with its reason. A limit on time or memory stands beside its code instead.
+"""The thresholds that decide a verdict, each with its reason. A limit on time or memory stands beside its code.
 
-A name that ends in ROUNDINGS is a multiple of the epsilon of the model's arithmetic. Where a reason speaks of what
-models do, that is the models and loops of `scripts/check_matrix.py`: run it after changing a value.
+Few of them can be derived. The rest were set by trial, so that the faulty runs of `scripts/check_matrix.py` are named
+and its honest runs are not. Their reasons say what each must separate, and not why it has that exact value. Run that
+script after changing one.
+
+A name that ends in ROUNDINGS is a multiple of the epsilon of the model's arithmetic.
 """
 
 # ---- Evidence in general
@@ -17,6 +20,8 @@ NEARLY_ALL = 0.9
 
 # ---- How much a model has learnt
 
+MIN_GAP_CLOSED = 0.8
+"""The default for `ok`. On `Recall.tiny()`, healthy models close over 85%, and those without positions under 25%."""
 MIN_GAP_NATS = 0.05
 """A smaller gap from the unigram loss to the floor is lost in the noise of a few thousand tokens."""
 MAX_EXCESS_NATS = 0.1
@@ -35,7 +40,7 @@ MIN_LATE_GAIN_SHARE = 0.1
 # ---- Changes in the logits, as a share of their spread
 
 MIN_LOGIT_CHANGE = 1e-4
-"""Float32 rounding adds up over the layers of a deep model, but stays under this."""
+"""A bound on float32 rounding at the worst position of a deep model. A bound on a median can be lower."""
 SAME_SHAPE_ROUNDINGS = 8
 """Calls of one shape run the same kernels, so only a few sums can change their order."""
 OTHER_SHAPE_ROUNDINGS = 32
@@ -43,7 +48,7 @@ OTHER_SHAPE_ROUNDINGS = 32
 NOISE_MARGIN = 10
 """An effect is real once it is this many times the noise."""
 TYPICAL_QUANTILE = 0.75
-"""A fault moves many positions. A rounding that tips a router moves fewer than a quarter."""
+"""A fault moves most positions. Rounding that tips a router moves under a quarter, even in half precision."""
 MIN_GRADIENT_SHARE = 1e-5
 """An FFT leaves a little gradient at tokens that have no effect, but less than this share of the largest."""
 GRADIENT_ROUNDINGS = 1 / 8
@@ -51,15 +56,18 @@ GRADIENT_ROUNDINGS = 1 / 8
 MIN_REPEAT_CHANGE = 1e-5
 """A kernel that adds in no fixed order moves the typical position by less, when the same call is made twice."""
 MAX_UNREPEATABLE_SHARE = 0.02
-"""Such a kernel may tip a router at this share of the positions."""
+"""In float32 and for the very same call, such a kernel tips a router at no more than this share of positions."""
 NO_EFFECT = 5e-6
-"""Summing the same float32 terms in another order moves the logits by less."""
+"""Summing the same float32 terms in another order moves the median logit by less."""
 CLEAR_EFFECT = 100 * NO_EFFECT
 """Order matters far less than content at first. So content must have this much effect before order is judged."""
 CLEAR_EFFECT_ROUNDINGS = 4
 """The same in half precision."""
 NEAR_ZERO_WEIGHT = 5e-3
-"""The root mean square of a zero-initialised tensor after a few steps. Random initialisations start at about 0.02."""
+"""The root mean square of a zero-initialised tensor after a few steps.
+
+A deep model's scaled-down residual weights may start below it too. That costs only a skipped probe before training.
+"""
 MAX_LEAD_NATS = 25
 """By Markov's inequality, a causal model beats the true distribution by x nats with a probability below exp(-x)."""
 
@@ -100,11 +108,13 @@ COPYING_LOSS_NATS = 0.1
 MIN_ENTROPY_FOR_COPYING_NATS = 0.5
 """A source with less entropy repeats its tokens so often that an honest model predicts its input too."""
 SECOND_TOKEN_GAP_SHARE = 0.3
-"""A double shift makes the token after next easier than the next by most of the source's gap."""
+"""The token after next must be easier than the next by this share of the source's gap. It is usually harder."""
 SECOND_TOKEN_MARGIN_NATS = 0.2
 """The least such difference that is more than the noise of a thousand tokens."""
 NEARER_TO_SECOND_TOKEN = 0.2
 """After a double shift, the distance to the law of the token after next is under this share of that to the next's."""
+PAD_AFTER_PAD_PROBABILITY = 0.5
+"""Padding always follows padding, which a model that is scored on it learns at once."""
 PAD_RATE_SHARE = 0.25
 """A model that is scored on padding soon predicts it at this share of its true rate, or more."""
 PAD_UNIFORM_SHARE = 0.5
@@ -115,17 +125,19 @@ PAD_UNIFORM_SHARE = 0.5
 MAX_WEIGHT_SPREAD = 0.1
 """Rounding in bfloat16 spreads equal weights by a few percent. More than this is on purpose."""
 WEIGHT_NOISE = 3e-4
-"""The error in a total weight that float32 gives. Miscounting one token in 2,048 is larger."""
+"""Well above the error of reading a total weight, and just below that of miscounting one token in 2,048."""
 MIN_EVEN_BATCH_SHARE = 1 / 3
 """With fewer evenly weighted batches, those are even only because the model is still untrained."""
 EQUAL_BATCH_SPREAD_SHARE = 1 / 3
-"""Under a mean of means, batch weights have none of the spread of their token counts. Rightly, they have all of it."""
+"""Rightly weighted, batch weights vary as much as their token counts. Under a mean of means they do not vary."""
 FACTOR_LEEWAY = 0.12
 """How near a total weight must be to N or 1 / N. It allows for a second, small miscount of tokens."""
+MAX_TOTAL_ERROR = FACTOR_LEEWAY
+"""A total weight that is known less exactly could not be matched with a factor."""
 SUMMED_FACTOR_LEEWAY = 0.005
-"""The same for a summed loss, whose total weight is a row's length, and may be near N by chance."""
+"""The leeway for a summed loss, whose total weight is a row's length, and may be near N by chance."""
 MAX_TEMPERATURE = 2.6
-"""A temperature in the loss scales the weights. Within this factor of 1, only an exact fit rules that out."""
+"""A temperature scales the weights that are read. Usual ones go up to 2, so a factor of 3 is no temperature."""
 SUMMED_WEIGHT_SHARE = 0.7
 """A sum over each document's tokens gives a token the weight 1 / documents. A mean gives it at most half of that."""
 DIVISION_LEEWAY = 2e-3
@@ -147,7 +159,7 @@ PASSES_WITHOUT_STEP = 16
 ENOUGH_PREFIX_NATS = 50
 """A prefix this unlikely turns up by chance in no run of any size, so a longer one is not needed."""
 MIN_PREFIX_NATS = 20
-"""A likelier prefix would turn up by chance in most runs, so its row is not looked for."""
+"""Among thousands of likelier prefixes, some would turn up by chance. So their rows are not looked for."""
 MIN_COUNTABLE_ROW_SHARE = 0.1
 """If fewer of the evaluation rows can be recognised, a leaked batch might hold none of them."""
 UNIQUE_DOCUMENT_NATS = 6

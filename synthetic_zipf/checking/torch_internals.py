@@ -86,6 +86,34 @@ def after_this_backward_pass(callback: Callable[[], None]) -> None:
     queue(lambda: queue(callback))
 
 
+def is_in_backward_pass() -> bool:
+    """Whether this thread is running a backward pass. If that cannot be told, we assume so."""
+    try:
+        return bool(torch._C._current_graph_task_id() != -1)
+    except AttributeError:
+        return True
+
+
+def is_inside_torch_func() -> bool:
+    """Whether a transform such as `torch.func.grad` is running. If that cannot be told, we assume not."""
+    try:
+        return bool(torch._C._are_functorch_transforms_active())
+    except AttributeError:
+        return False
+
+
+def keeping_edit_count(tensor: Tensor) -> AbstractContextManager[Any]:
+    """Afterwards autograd takes the tensor as unchanged, if torch allows that. Its values must be put back too."""
+    keep = getattr(torch.autograd, "_unsafe_preserve_version_counter", None)
+    return nullcontext() if keep is None or tensor.is_inference() else keep(tensor)
+
+
+def hook_tables(tensor: Tensor) -> list[dict[int, Any]]:
+    """The dicts that hold a tensor's gradient hooks. A table exists only once it has had a hook."""
+    tables = (getattr(tensor, name, None) for name in ("_backward_hooks", "_post_accumulate_grad_hooks"))
+    return [table for table in tables if isinstance(table, dict)]
+
+
 def is_cast(node: Any) -> bool:
     """Whether a node of the autograd graph only changes a tensor's type or device."""
     return bool(node.name() == "ToCopyBackward0")

@@ -11,6 +11,7 @@ from synthetic_zipf.checking.recording.processes import shared_record
 from synthetic_zipf.checking.recording.record import Record
 from synthetic_zipf.checking.recording.recorder import Recorder
 from synthetic_zipf.checking.report import Report
+from synthetic_zipf.checking.tolerances import MIN_GAP_CLOSED
 from synthetic_zipf.parameters.numbers import check_real
 from synthetic_zipf.sources.base import Source
 from synthetic_zipf.training.dataset import TorchDataset
@@ -35,7 +36,7 @@ class Run:
         # After an error, the other processes may never get here.
         self._record = self._recorder.record() if error else self._shared_record()
 
-    def report(self, *, trained: bool | None = None, min_gap_closed: float = 0.8) -> Report:
+    def report(self, *, trained: bool | None = None, min_gap_closed: float = MIN_GAP_CLOSED) -> Report:
         """Judges the recorded steps, and the model as it is now. The keywords are those of `check`."""
         min_gap_closed = check_real("min_gap_closed", min_gap_closed, 0, 1)
         record = self._record or self._shared_record()
@@ -62,18 +63,20 @@ def watch(model: torch.nn.Module, source: Source) -> Run:
     >>> [finding.code for finding in run.report().findings]
     ['gradient-not-cleared']
     """
-    if _is_trainer(model):
+    if is_trainer(model):
         raise ValueError("watch takes the model, not its Trainer: pass trainer.model.")
     if isinstance(model, torch.jit.ScriptModule):
         raise ValueError("A TorchScript module takes no hooks: watch the module that it was made from.")
     return Run(model, source)
 
 
-def check(trainer_or_model: Any, source: Source, *, trained: bool | None = None, min_gap_closed: float = 0.8) -> Report:
+def check(
+    trainer_or_model: Any, source: Source, *, trained: bool | None = None, min_gap_closed: float = MIN_GAP_CLOSED
+) -> Report:
     """Scores a model on rows that no split of `source` holds, and probes it for the usual faults of a pipeline.
 
-    Takes any torch module that maps ids to logits, or a `Trainer`. A Trainer runs three real steps under `watch`,
-    without its callbacks, and those steps are then undone. The model, the Trainer and the random state are left as
+    Takes any torch module that maps ids to logits, or a `Trainer`. A Trainer runs three real steps without its
+    callbacks, which are recorded and then undone. The model, the Trainer and the random state are left as
     they were.
 
     The verdict is `ok` if there is no finding and the model has closed `min_gap_closed` of the gap from the unigram
@@ -88,8 +91,8 @@ def check(trainer_or_model: Any, source: Source, *, trained: bool | None = None,
     """
     source = language_source(source)
     min_gap_closed = check_real("min_gap_closed", min_gap_closed, 0, 1)
-    if _is_trainer(trainer := trainer_or_model):
-        from synthetic_zipf.checking.trial.steps import record_trainer  # Needs transformers.
+    if is_trainer(trainer := trainer_or_model):
+        from synthetic_zipf.checking.dry_run.trainer import record_trainer  # Needs transformers.
 
         model = causal_model(trainer.model, source)
         dataset = TorchDataset(source) if trainer.train_dataset is None else trainer.train_dataset
@@ -100,5 +103,5 @@ def check(trainer_or_model: Any, source: Source, *, trained: bool | None = None,
     return judge(model, source, record, trained=trained, min_gap_closed=min_gap_closed)
 
 
-def _is_trainer(thing: Any) -> bool:
+def is_trainer(thing: Any) -> bool:
     return hasattr(thing, "compute_loss") and hasattr(thing, "data_collator")

@@ -1,4 +1,4 @@
-"""Scores a batch of a Trainer's evaluation, exactly as the model gets it."""
+"""Scores a batch of a Trainer's evaluation as it was collated: padded or packed, on the tokens that have labels."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -9,7 +9,7 @@ import numpy as np
 from synthetic_zipf.checking.calls.call import LABEL_NAMES, Call
 from synthetic_zipf.checking.calls.layout import Layout
 from synthetic_zipf.checking.calls.tensors import ahead, holds_ahead
-from synthetic_zipf.checking.model.conventions import Conventions, usual_call
+from synthetic_zipf.checking.model.logits_finder import LogitsFinder, usual_call
 from synthetic_zipf.checking.model.replayer import MODEL_ERRORS, Replayer
 from synthetic_zipf.checking.model.scoring import TokenLosses, of_next_token, token_losses
 from synthetic_zipf.foundations.user_arrays import IGNORE_INDEX
@@ -23,7 +23,7 @@ def batch_losses(replayer: Replayer, source: LanguageSource, batch: Mapping[str,
     try:
         logits = replayer.logits(call)
     except MODEL_ERRORS:
-        logits = replayer.logits(Conventions(replayer).giving_logits(call))
+        logits = replayer.logits(LogitsFinder(replayer).giving_logits(call))
     return TokenLosses(
         scored=scored,
         model=token_losses(logits, np.where(scored, ahead(layout.ids, 1), IGNORE_INDEX)),
@@ -39,6 +39,7 @@ def _scored_positions(source: LanguageSource, call: Call) -> tuple[Layout, Mask]
     for name, shift in call.label_shifts.items():
         if name not in LABEL_NAMES or shift not in (0, 1):
             continue
+        # Unshifted labels hold the next token's label one place ahead. Shifted ones hold it at this very position.
         next_has_label = ahead(call.per_token[name], 1 - shift) >= 0
         if call.masks or call.positions_name:
             scored &= next_has_label

@@ -10,7 +10,7 @@ import numpy as np
 from synthetic_zipf.checking.calls.layout import Layout
 from synthetic_zipf.checking.calls.tensors import Ids, ahead
 from synthetic_zipf.checking.model.batches import default_call
-from synthetic_zipf.checking.model.conventions import Conventions
+from synthetic_zipf.checking.model.logits_finder import LogitsFinder
 from synthetic_zipf.checking.model.refusals import language_source
 from synthetic_zipf.checking.model.replayer import Replayer
 from synthetic_zipf.checking.model.scoring import document_losses, of_next_token
@@ -18,6 +18,7 @@ from synthetic_zipf.checking.model.template import BatchTemplate
 from synthetic_zipf.foundations.refusals import brief, needs_extra
 from synthetic_zipf.sources.base import Source
 from synthetic_zipf.sources.configs.recall import Recall
+from synthetic_zipf.training.check import is_trainer
 
 _MAX_TOKENS, _MAX_LOGITS = 1 << 16, 1 << 29
 _MAX_BANDS = 16
@@ -99,8 +100,8 @@ def loss_by_lag(model: Any, source: Source) -> LossByLag:
     count = max(2, min(_MAX_TOKENS, _MAX_LOGITS // source.vocab_size) // source.seq_len)
     source = source.replace(num_eval_samples=count)
     layout = Layout.of_rows(source, source.rows("test", range(count)))
-    with Replayer(model.model if hasattr(model, "data_collator") else model, source) as replayer:
-        call = Conventions(replayer).giving_logits(default_call(replayer, source))
+    with Replayer(model.model if is_trainer(model) else model, source) as replayer:
+        call = LogitsFinder(replayer).giving_logits(default_call(replayer, source))
         template = BatchTemplate.of(source, call, Layout.of_call(source, call))
         losses = document_losses(replayer, template, source, layout)
     # The gap is measured from the chain's loss, so that takes the place of the unigram loss.
@@ -131,4 +132,5 @@ def _edges(first: int, stop: int) -> list[int]:
     """Where the bands begin and end: at every lag if there are few, and otherwise at powers of two."""
     if stop - first <= _MAX_BANDS:
         return list(range(first, stop + 1))
-    return [first, *(edge for edge in (1 << np.arange(17)).tolist() if first < edge < stop), stop]
+    powers_of_two = (1 << power for power in range(stop.bit_length()))
+    return [first, *(edge for edge in powers_of_two if first < edge < stop), stop]

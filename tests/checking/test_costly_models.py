@@ -48,9 +48,10 @@ def test_a_model_that_takes_only_one_batch_size_is_probed_on_whole_batches():
     assert set(loops.report(model=FixedSize).passed) >= {"sees-future", "rows-leak", "ignores-order"}
 
 
-def test_a_leak_that_needs_the_whole_batch_is_named():
+@pytest.mark.parametrize("training", [False, True])
+def test_a_leak_that_needs_the_whole_batch_is_named(training):
     def mix_rows(module, args, states):
-        return states + 0.1 * states.roll(1, 0) * (len(states) > 8)
+        return states + 0.1 * states.roll(1, 0) * (len(states) > 8 and module.training == training)
 
     model = loops.Recurrent()
     model.tokens.register_forward_hook(mix_rows)

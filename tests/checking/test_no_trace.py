@@ -166,3 +166,22 @@ def test_only_a_slow_report_shows_a_progress_bar(delay, is_shown, monkeypatch, c
     check(loops.Decoder(), FULL)
     printed = capsys.readouterr()
     assert (printed.out, "Probing" in printed.err, threading.active_count()) == ("", is_shown, threads)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("tool", ["trace", "export", "grad"])
+def test_a_tracer_in_the_block_works_and_is_not_recorded(tool):
+    model = torch.nn.Sequential(torch.nn.Embedding(32, 8), torch.nn.Linear(8, 32))
+    ids = TorchDataset(FULL)[:4]["input_ids"]
+    with watch(model, FULL) as run:
+        if tool == "trace":
+            assert torch.equal(torch.jit.trace(model, ids)(ids), model(ids))
+        elif tool == "export":
+            assert torch.equal(torch.export.export(model, (ids,), strict=False).module()(ids), model(ids))
+        else:
+            weights = dict(model.named_parameters())
+            gradients = torch.func.grad(lambda own: torch.func.functional_call(model, own, ids).sum())(weights)
+            assert gradients["1.bias"].tolist() == [ids.numel()] * 32
+        torch.nn.functional.cross_entropy(model(ids).transpose(1, 2), ids).backward()
+    assert "labels-not-shifted" in codes(run.report())

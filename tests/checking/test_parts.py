@@ -57,7 +57,7 @@ def test_a_finding_silences_only_faults_that_are_probed_after_it():
 
 
 def test_every_tolerance_is_used():
-    folder = Path(tolerances.__file__).parent
+    folder = Path(tolerances.__file__).parents[1]
     code = "".join(path.read_text() for path in folder.rglob("*.py") if path.name != "tolerances.py")
     assert [name for name in vars(tolerances) if name.isupper() and not re.search(rf"\b{name}\b", code)] == []
 

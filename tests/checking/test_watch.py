@@ -1,6 +1,8 @@
 """`watch` on a hand-written loop."""
 
+import contextlib
 import copy
+import itertools
 
 import loops
 import pytest
@@ -236,7 +238,7 @@ def test_updates_by_hand_are_seen_at_a_large_vocabulary():
     assert codes(run.report()) == ["gradient-not-cleared"]
 
 
-def resumed(kind, rows_go_back_to, saved_at, is_new_optimizer=False, vocab_size=32):
+def resumed(kind, rows_go_back_to, saved_at, is_new_optimizer=False, vocab_size=32, loads_weights=True):
     """Trains for 6 steps, loads the checkpoint of one of them, and trains for 3 more."""
     torch.manual_seed(0)
     model = loops.Recurrent()
@@ -254,16 +256,17 @@ def resumed(kind, rows_go_back_to, saved_at, is_new_optimizer=False, vocab_size=
     with watch(model, FULL) as run:
         train(range(6))
         optimizer = kind(model.parameters()) if is_new_optimizer else optimizer
-        model.load_state_dict(checkpoints[saved_at][0])
+        if loads_weights:
+            model.load_state_dict(checkpoints[saved_at][0])
         optimizer.load_state_dict(checkpoints[saved_at][1])
         train(range(rows_go_back_to, rows_go_back_to + 3))
     return run.report()
 
 
-@pytest.mark.parametrize("is_new_optimizer", [False, True])
+@pytest.mark.parametrize(("kind", "is_new_optimizer"), [(torch.optim.AdamW, False), (torch.optim.SGD, True)])
 @pytest.mark.parametrize(("saved_at", "rows_go_back_to"), [(6, 6), (1, 1), (3, 3), (3, 4), (3, 1), (6, 3), (6, 0)])
-def test_after_a_resume_only_the_rows_of_undone_steps_may_come_again(saved_at, rows_go_back_to, is_new_optimizer):
-    report = resumed(torch.optim.AdamW, rows_go_back_to, saved_at, is_new_optimizer)
+def test_after_a_resume_only_the_rows_of_undone_steps_may_come_again(saved_at, rows_go_back_to, kind, is_new_optimizer):
+    report = resumed(kind, rows_go_back_to, saved_at, is_new_optimizer)
     if rows_go_back_to >= saved_at:
         assert "data-repeated" in report.passed
     else:
@@ -276,6 +279,49 @@ def test_a_replay_after_a_resume_is_named_at_a_large_vocabulary():
     assert codes(resumed(torch.optim.Adam, 0, 6, vocab_size=151_936)) == ["data-repeated"]
 
 
-def test_a_replay_under_an_optimizer_that_counts_no_steps_is_a_sign():
-    (finding,) = resumed(lambda weights: torch.optim.SGD(weights, momentum=0.9), 0, 6).findings
-    assert (finding.code, finding.is_proof) == ("data-repeated", False)
+def test_rows_that_come_again_with_the_optimizer_but_without_the_weights_are_named():
+    assert codes(resumed(torch.optim.Adam, 3, 3, loads_weights=False)) == ["data-repeated"]
+
+
+@pytest.mark.parametrize(("micro_batches", "set_to_none"), [(1, True), (1, False), (2, True)])
+def test_two_passes_of_one_batch_for_one_loss_repeat_no_data(micro_batches, set_to_none):
+    def r_drop(ids):
+        model.zero_grad(set_to_none)
+        for part in ids.chunk(micro_batches):
+            (sum(model(part, labels=part).loss for _ in range(2)) / 2 / micro_batches).backward()
+
+    model = tiny.model()
+    assert "data-repeated" in stepped(model, r_drop).passed
+
+
+def test_one_micro_batch_that_is_accumulated_twice_repeats_data():
+    def accumulate(ids):
+        model.zero_grad()
+        for _ in range(2):
+            (model(ids, labels=ids).loss / 2).backward()
+
+    model = tiny.model()
+    assert codes(stepped(model, accumulate)) == ["data-repeated"]
+
+
+def test_a_few_targets_are_not_enough_to_pass():
+    model = loops.Decoder()
+    report = stepped(model, lambda ids: model(ids[:1, :6], ids[:1, :6])[1].backward(), steps=1)
+    assert "too few" in report.skipped["labels-not-shifted"]
+
+
+@pytest.mark.parametrize("failing_step", [0, 2])
+def test_steps_are_still_counted_after_a_backward_pass_that_raised(failing_step):
+    def run_out_of_memory(gradient):
+        if next(steps) == failing_step:
+            raise torch.OutOfMemoryError
+
+    def learn_and_stop_clearing(ids):
+        with contextlib.suppress(torch.OutOfMemoryError):
+            if next(calls) <= 3:
+                model.zero_grad()
+            model(ids, labels=ids).loss.backward()
+
+    model, steps, calls = tiny.model(), itertools.count(), itertools.count()
+    model.lm_head.weight.register_hook(run_out_of_memory)
+    assert codes(stepped(model, learn_and_stop_clearing, steps=8)) == ["gradient-not-cleared"]

@@ -420,7 +420,7 @@ UNDECIDABLE = {
     **dict.fromkeys(("caps the logits", "a temperature", "focal", "mean by row", "penalises all logits"), SCALE),
     **dict.fromkeys(("summed", "summed by row"), frozenset({"loss-misreported"})),
     "a temperature in place": SCALE | {"labels-not-shifted", "labels-shifted-twice", "labels-dropped"},
-    "scores one token a row": {"labels-dropped", "loss-misreported"},
+    "scores one token a row": {"labels-not-shifted", "labels-shifted-twice", "labels-dropped", "loss-misreported"},
     **dict.fromkeys(("with replacement from a subset", "epochs over a subset"), frozenset({"data-repeated"})),
 }
 """What some honest loops leave undecided, besides the faults that their batches give no occasion for."""

@@ -117,20 +117,20 @@ class Call:
         return next((name for name in given if count_up(self.per_token[name])), None)
 
     @property
-    def extra_token_arguments(self) -> list[str] | None:
-        """The arguments of unknown meaning that go with each token, such as token types.
-
-        None if the call also has a tensor that cannot be moved along with the tokens, such as a 4-D mask.
-        """
+    def unknown_arguments(self) -> list[str]:
+        """The tensors that are not ids, labels, position ids, a padding mask or a single number."""
         known = {self.ids_name, self.positions_name, *self.label_shifts, *self.masks}
-        unknown = [name for name, tensor in self.tensors.items() if name not in known and tensor.ndim > 0]
-        can_move = all(name in self.per_token and "mask" not in name for name in unknown)
-        return unknown if can_move else None
+        return [name for name, tensor in self.tensors.items() if name not in known and tensor.ndim > 0]
 
     @property
-    def is_understood(self) -> bool:
+    def can_move_tokens(self) -> bool:
+        """Whether each unknown argument can move along with the tokens. Token types can, and a 4-D mask cannot."""
+        return all(name in self.per_token and "mask" not in name for name in self.unknown_arguments)
+
+    @property
+    def can_be_reshaped(self) -> bool:
         """Whether we know how every tensor would change if the documents had other lengths."""
-        return self.extra_token_arguments == []
+        return not self.unknown_arguments
 
     def likely_targets(self) -> list[Ids]:
         """What a loss might score each position on, rightly or not. The next token comes first."""
@@ -148,7 +148,7 @@ class Call:
 
     def with_arrays(self, arrays: Mapping[Any, NDArray[Any]]) -> "Call":
         """With new values, of any shape, for some arguments. Each keeps its type and device."""
-        if self.convention.drops_last_token:
+        if self.convention.drops_last_token:  # The model needs one more column, whose values have no effect.
             arrays = {name: np.hstack([values, values[:, -1:]]) for name, values in arrays.items()}
         return self.map(lambda name, old: old.new_tensor(arrays[name]) if name in arrays else old)
 
@@ -161,7 +161,7 @@ class Call:
         return self.with_arrays(arrays)
 
     def with_documents(self, ids: Ids, real: Mask) -> "Call":
-        """With one document in each row, padded on the right. The shape may differ if the call `is_understood`."""
+        """With one document in each row, padded on the right. The shape may differ if the call `can_be_reshaped`."""
         arrays: dict[Any, NDArray[Any]] = {self.ids_name: ids}
         for name, real_value in self.masks.items():
             arrays[name] = real == real_value

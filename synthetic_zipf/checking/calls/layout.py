@@ -30,7 +30,7 @@ class Layout:
     def of(
         cls, source: LanguageSource, ids: Ids, mask: NDArray[Any] | None = None, positions: NDArray[Any] | None = None
     ) -> "Layout":
-        is_drawable = source.vocabulary.ranks_of(ids) >= 0
+        is_drawable = is_source_token(source, ids)
         if mask is None:
             padding = _padding_by_ids(ids, is_drawable)
             real = ~padding & ~_may_be_padding(source, ids, is_drawable)
@@ -84,6 +84,12 @@ class Layout:
         rows = np.full((self.starts.sum(), width), fill, values.dtype)
         rows[document_numbers[kept], self.places[kept]] = values[kept]
         return rows
+
+
+def is_source_token(source: LanguageSource, ids: Ids) -> Mask:
+    """Whether the source draws each id. It draws no BOS, EOS or other special token."""
+    is_drawn: Mask = source.vocabulary.ranks_of(ids) >= 0
+    return is_drawn
 
 
 def _padding_by_ids(ids: Ids, is_drawable: Mask) -> Mask:

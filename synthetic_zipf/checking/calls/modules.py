@@ -29,7 +29,7 @@ def positional_names(module: nn.Module) -> list[str]:
     return [name for name, parameter in forward_parameters(module).items() if parameter.kind in kinds]
 
 
-def output_layer_beside(model: nn.Module, name: str, vocab_size: int) -> nn.Linear | None:
+def output_layer_beside(model: nn.Module, name: str, min_logits: int) -> nn.Linear | None:
     """The output layer that stands beside the submodule `name`, or None.
 
     If there is one, that submodule is only the model's body: it returns hidden states, not logits.
@@ -38,5 +38,5 @@ def output_layer_beside(model: nn.Module, name: str, vocab_size: int) -> nn.Line
         return None
     parent = model.get_submodule(name.rpartition(".")[0])
     layers = [layer for layer in parent.children() if isinstance(layer, nn.Linear)]
-    wide_enough = [layer for layer in layers if layer.out_features >= vocab_size]
+    wide_enough = [layer for layer in layers if layer.out_features >= min_logits]
     return wide_enough[-1] if wide_enough else None

@@ -18,13 +18,13 @@ def read_at_logits(logits: Tensor, gradient: Tensor, shape: tuple[int, ...], *, 
     """For ids of `shape`. `is_intact` is false if the logits were changed in place after the model returned them."""
     rounding = max(torch.finfo(logits.dtype).eps, torch.finfo(gradient.dtype).eps)
     scores = by_position(logits.detach(), shape)
-    slopes = by_position(_laid_out_like(logits, gradient.detach()), shape)
+    gradients = by_position(_laid_out_like(logits, gradient.detach()), shape)
     assert scores is not None
-    assert slopes is not None
+    assert gradients is not None
     vocab_size = scores.shape[-1]
 
     # The target has the lowest gradient, unless the model is already sure of it. Then it has the highest logit.
-    likely_targets = torch.stack([slopes.argmin(-1), scores.argmax(-1)], -1)
+    likely_targets = torch.stack([gradients.argmin(-1), scores.argmax(-1)], -1)
     sample = torch.linspace(0, vocab_size - 1, min(vocab_size, _SAMPLED_IDS), device=scores.device).long()
     columns = torch.cat([likely_targets, sample.expand(*shape, -1)], -1)
     ids = columns.cpu().numpy()
@@ -32,11 +32,11 @@ def read_at_logits(logits: Tensor, gradient: Tensor, shape: tuple[int, ...], *, 
     log_softmax = floats(scores.gather(-1, columns)) - floats(normalisers)
 
     reading = fit_gradient(
-        floats(slopes.gather(-1, columns)),
+        floats(gradients.gather(-1, columns)),
         np.exp(log_softmax),
         np.full(ids.shape, 1 / vocab_size),
         [Candidate(ids[..., index], (ids == ids[..., index, None]).astype(np.float64)) for index in (0, 1)],
-        has_gradient=((slopes.amax(-1) != 0) | (slopes.amin(-1) != 0)).cpu().numpy(),
+        has_gradient=((gradients.amax(-1) != 0) | (gradients.amin(-1) != 0)).cpu().numpy(),
         rounding=rounding,
         is_complete=is_intact and scores.numel() == logits.numel(),
     )

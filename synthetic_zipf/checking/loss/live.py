@@ -35,14 +35,14 @@ class LiveReader:
             return None
 
 
-def live_readers(model: nn.Module, call: Call, results: dict[str, Tensor], vocab_size: int) -> dict[str, LiveReader]:
+def live_readers(model: nn.Module, call: Call, results: dict[str, Tensor], min_logits: int) -> dict[str, LiveReader]:
     """A reader for each of a call's results whose gradient might show the loss."""
-    output_layer = None if "logits" in results else output_layer_beside(model, call.module, vocab_size)
+    output_layer = None if "logits" in results else output_layer_beside(model, call.module, min_logits)
     if output_layer is not None:  # The loop called the model's body, and applies the output layer itself.
         names = list(results)[:1]
-    elif not (names := logit_names(results, call.ids.shape, vocab_size)):
+    elif not (names := logit_names(results, call.ids.shape, min_logits)):
         call = replace(call, convention=Convention(drops_last_token=True))
-        names = logit_names(results, call.ids.shape, vocab_size)
+        names = logit_names(results, call.ids.shape, min_logits)
     return {
         name: LiveReader(call, results[name].detach(), in_place_edits(results[name]), output_layer) for name in names
     }
@@ -51,20 +51,20 @@ def live_readers(model: nn.Module, call: Call, results: dict[str, Tensor], vocab
 def _read_at_hidden_states(result: Tensor, gradient: Tensor, layer: nn.Linear, call: Call) -> LossReading | None:
     """The gradient at the output layer's input is the gradient at the logits, times that layer's weight."""
     states = by_position(result, call.ids.shape)
-    slopes = by_position(gradient.reshape(result.shape), call.ids.shape)
+    gradients = by_position(gradient.reshape(result.shape), call.ids.shape)
     is_sharded = hasattr(layer.weight, "to_local")
-    if states is None or slopes is None or states.shape[-1] != layer.in_features or is_sharded:
+    if states is None or gradients is None or states.shape[-1] != layer.in_features or is_sharded:
         return None
     weight = layer.weight.detach().float()
     bias = 0 if layer.bias is None else layer.bias.detach().float()
     softmax = floats(torch.stack([(row.float() @ weight.T + bias).softmax(-1) @ weight for row in states]))
-    seen = floats(slopes)
+    seen = floats(gradients)
     return fit_gradient(
         seen,
         softmax,
         np.broadcast_to(floats(weight.mean(0)), softmax.shape),
         [Candidate(ids, floats(weight[torch.from_numpy(ids.clip(0))])) for ids in call.likely_targets()],
         has_gradient=abs(seen).max(axis=-1) != 0,
-        rounding=torch.finfo(slopes.dtype).eps,
+        rounding=torch.finfo(gradients.dtype).eps,
         is_complete=True,
     )

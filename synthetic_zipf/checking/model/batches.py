@@ -11,7 +11,7 @@ from synthetic_zipf.checking.calls.call import Call
 from synthetic_zipf.checking.calls.layout import Layout
 from synthetic_zipf.checking.calls.tensors import Ids
 from synthetic_zipf.checking.model.comparer import Comparer, change
-from synthetic_zipf.checking.model.conventions import Conventions, usual_call
+from synthetic_zipf.checking.model.logits_finder import LogitsFinder, usual_call
 from synthetic_zipf.checking.model.precision import use_best_precision
 from synthetic_zipf.checking.model.replayer import MODEL_ERRORS, Replayer
 from synthetic_zipf.checking.skip import Skip
@@ -19,10 +19,10 @@ from synthetic_zipf.sources.language import LanguageSource
 
 # Costs are counted in multiplications: one for each weight and token.
 _PASS_COST = 2e9
-"""A costlier batch is cut down to fewer rows, since the probes make dozens of passes."""
+"""A costlier batch is reduced to fewer rows, since the probes make dozens of passes."""
 _LOGIT_COST = 64
 """Writing a logit to memory takes about as long as this many multiplications."""
-_MIN_TOKENS = 64
+_MIN_PASS_TOKENS = 64
 """With fewer tokens, a pass mostly reads the weights, and gets no faster."""
 _MIN_ROWS = 2
 
@@ -38,7 +38,7 @@ class ProbeBatch:
     """It gives logits."""
     layout: Layout
     whole_call: Call
-    """The same call before it was cut down to fewer rows."""
+    """The same call before it was reduced to fewer rows."""
     whole_layout: Layout
 
 
@@ -53,24 +53,29 @@ def default_call(replayer: Replayer, source: LanguageSource) -> Call:
 
 def choose_batches(
     replayer: Replayer,
-    conventions: Conventions,
+    logits_finder: LogitsFinder,
     source: LanguageSource,
     calls: list[Call],
     layout_of: Callable[[Call], Layout],
 ) -> tuple[list[ProbeBatch], Comparer]:
-    """The batches, with the longest documents first; and a comparer at the best precision that they allow."""
-    cuts = [_cut_down(replayer, conventions, call, layout_of(call)) for call in _one_of_each_kind(calls, layout_of)]
-    rounding = use_best_precision(replayer, [cut.part for cut in cuts])
+    """The batches, with the longest documents first, and a comparer for their logits.
+
+    This also switches `replayer` to float32 if it can, since a subset of rows can be verified only in that precision.
+    """
+    subsets = [
+        _subset_of(replayer, logits_finder, call, layout_of(call)) for call in _one_of_each_kind(calls, layout_of)
+    ]
+    rounding = use_best_precision(replayer, [subset.part for subset in subsets])
     comparer = Comparer(replayer, source, rounding)
     batches = []
-    for cut in cuts:
-        call = cut.part if cut.part is cut.whole or _gets_same_logits(comparer, cut) else cut.whole
-        batches.append(ProbeBatch(call, layout_of(call), cut.whole, layout_of(cut.whole)))
+    for subset in subsets:
+        call = subset.part if subset.part is subset.whole or _gets_same_logits(comparer, subset) else subset.whole
+        batches.append(ProbeBatch(call, layout_of(call), subset.whole, layout_of(subset.whole)))
     return batches, comparer
 
 
 @dataclass(frozen=True)
-class _Cut:
+class _Subset:
     whole: Call
     rows: Ids
     part: Call
@@ -86,30 +91,34 @@ def _one_of_each_kind(calls: list[Call], layout_of: Callable[[Call], Layout]) ->
     return list(kinds.values())
 
 
-def _cut_down(replayer: Replayer, conventions: Conventions, call: Call, layout: Layout) -> _Cut:
+def _subset_of(replayer: Replayer, logits_finder: LogitsFinder, call: Call, layout: Layout) -> _Subset:
     rows = _affordable_rows(replayer, layout)
     if len(rows) < len(call.ids):
         with suppress(ValueError):  # The model may take only one batch size.
-            part = conventions.giving_logits(call.with_only_rows(rows))
-            return _Cut(conventions.giving_logits(call), rows, part)
-    whole = conventions.giving_logits(call)
-    return _Cut(whole, np.arange(len(whole.ids)), whole)
+            part = logits_finder.giving_logits(call.with_only_rows(rows))
+            return _Subset(logits_finder.giving_logits(call), rows, part)
+    whole = logits_finder.giving_logits(call)
+    return _Subset(whole, np.arange(len(whole.ids)), whole)
 
 
 def _affordable_rows(replayer: Replayer, layout: Layout) -> Ids:
     """Rows that range from the shortest to the longest, and from the fewest documents to the most."""
     rows, width = layout.ids.shape
     token_cost = replayer.weight_count + _LOGIT_COST * replayer.logits_per_token
-    tokens = max(_MIN_TOKENS, _PASS_COST / token_cost)
+    tokens = max(_MIN_PASS_TOKENS, _PASS_COST / token_cost)
     count = min(rows, max(_MIN_ROWS, math.ceil(tokens / width)))
     order = np.lexsort((layout.real.sum(axis=1), layout.starts.sum(axis=1)))
     return np.sort(order[np.linspace(0, rows - 1, count).round().astype(int)])
 
 
-def _gets_same_logits(comparer: Comparer, cut: _Cut) -> bool:
-    """A few rows stand for their batch only if the rest makes no difference to them."""
+def _gets_same_logits(comparer: Comparer, subset: _Subset) -> bool:
+    """A few rows stand for their batch only if the rest makes no difference to them, in either mode."""
     try:
-        in_batch = comparer.logits(cut.whole)[cut.rows]
-        return bool(change(in_batch, comparer.logits(cut.part)).max() <= comparer.other_shape_tolerance)
+        for training in (False, True):
+            in_batch = comparer.logits(subset.whole, training=training)[subset.rows]
+            alone = comparer.logits(subset.part, training=training)
+            if change(in_batch, alone).max() > comparer.other_shape_tolerance:
+                return False
     except (Skip, *MODEL_ERRORS):
         return False
+    return True

@@ -23,6 +23,7 @@ from synthetic_zipf.checking.model.replayer import MODEL_ERRORS
 from synthetic_zipf.sampling.draws import Floats
 from synthetic_zipf.sources.documents.boundaries import Mask
 
+# Confirming a suspect takes two passes for each draw.
 _MAX_SUSPECTS = 3
 _CONFIRMING_DRAWS = 4
 

@@ -15,7 +15,7 @@ from synthetic_zipf.checking.torch_internals import buffer_table, parameter_tabl
 
 
 @contextmanager
-def untouched(model: nn.Module, device: torch.device) -> Iterator[None]:
+def restoring_model(model: nn.Module, device: torch.device) -> Iterator[None]:
     """Afterwards the model has the modes, buffers, hooks and settings that it had. No `watch` sees the calls.
 
     The values of the weights are not saved.
@@ -28,10 +28,11 @@ def untouched(model: nn.Module, device: torch.device) -> Iterator[None]:
     try:
         with (
             watches_paused(),
+            torch.inference_mode(False),
             without_compilation(),
             _own_random_state(device),
             Snapshot([*modules, *configs], leave=swapped),
-            forgetful(modules),
+            restoring_attributes(modules),
         ):
             yield
     finally:
@@ -40,7 +41,7 @@ def untouched(model: nn.Module, device: torch.device) -> Iterator[None]:
 
 
 @contextmanager
-def forgetful(modules: Iterable[nn.Module]) -> Iterator[None]:
+def restoring_attributes(modules: Iterable[nn.Module]) -> Iterator[None]:
     """Afterwards the modules have the attributes and buffers that they had. It is cheap enough for every pass."""
     saved = []
     try:
@@ -55,7 +56,7 @@ def forgetful(modules: Iterable[nn.Module]) -> Iterator[None]:
 
 
 def seed_everything(device: torch.device, seed: int) -> None:
-    """Seeds the generators that `untouched` restores. `torch.manual_seed` would seed every other device too."""
+    """Seeds the generators that `restoring_model` restores. `torch.manual_seed` would seed every other device too."""
     random.seed(seed)
     np.random.seed(seed)  # noqa: NPY002
     torch.default_generator.manual_seed(seed)

@@ -15,7 +15,7 @@ from synthetic_zipf.sampling.draws import Floats
 from synthetic_zipf.sources.documents.boundaries import Mask
 from synthetic_zipf.sources.language import LanguageSource
 
-_MIN_TOKENS = 1 << 10
+_PREDICTED_TOKENS = 1 << 10
 _SMALLEST_PROBABILITY = 1e-300  # Keeps a logarithm finite.
 
 
@@ -32,12 +32,12 @@ class Predictions:
 
 
 def held_out_predictions(replayer: Replayer, template: BatchTemplate, source: LanguageSource) -> Predictions:
-    ids, real = _documents(template, source, max(template.rows, _MIN_TOKENS // template.width))
+    ids, real = _documents(template, source, max(template.rows, _PREDICTED_TOKENS // template.width))
     # A model that never gets padding may have no logit for it.
     padding = np.full_like(ids, IGNORE_INDEX if real.all() else source.pad_token_id)
     targets = [ids, ahead(ids, 1), ahead(ids, 2), padding]
-    (own, following, second, pad), fits = target_losses(replayer, template, ids, real, targets)
-    return Predictions(real & fits, own, following, second, np.exp(-pad) * fits)
+    (own, following, second, pad), had_room = target_losses(replayer, template, ids, real, targets)
+    return Predictions(real & had_room, own, following, second, np.exp(-pad) * had_room)
 
 
 def distances_from_chain(comparer: Comparer, template: BatchTemplate, source: LanguageSource) -> tuple[float, float]:
@@ -46,7 +46,7 @@ def distances_from_chain(comparer: Comparer, template: BatchTemplate, source: La
     Each is a mean Kullback-Leibler divergence in nats, among the common ids.
     """
     ids, real = _documents(template, source, template.rows)
-    counted = real & template.fits & np.isin(ids, comparer.common_ids)
+    counted = real & template.has_room & np.isin(ids, comparer.common_ids)
     logits = comparer.logits(template.fill(ids, real))[np.nonzero(counted)[0], template.columns[counted]]
     predicted = _normalised(np.exp(logits - logits.max(axis=1, keepdims=True)))
 

@@ -1,4 +1,4 @@
-"""Makes a model's calls again, under control: in either mode, without dropout, from the same random state."""
+"""Makes a model's calls again, under control: in either mode, without the usual dropout, from the same random state."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -11,10 +11,10 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from synthetic_zipf.checking.calls.call import Call
-from synthetic_zipf.checking.calls.logits import by_position, logit_names
+from synthetic_zipf.checking.calls.logits import by_position, logit_names, min_logits
 from synthetic_zipf.checking.calls.modules import unwrapped
 from synthetic_zipf.checking.calls.tensors import tensors_in
-from synthetic_zipf.checking.model.isolation import forgetful, seed_everything, untouched
+from synthetic_zipf.checking.model.isolation import restoring_attributes, restoring_model, seed_everything
 from synthetic_zipf.checking.model.refusals import causal_model
 from synthetic_zipf.checking.model.weights import device_of
 from synthetic_zipf.sources.language import LanguageSource
@@ -44,18 +44,17 @@ class Replayer:
     def __init__(self, model: Any, source: LanguageSource, after_pass: Callable[[], None] = lambda: None) -> None:
         self.model = causal_model(model, source)
         self.device = device_of(self.model)
-        self.vocab_size = int(source.vocabulary.ids[-1]) + 1
-        """The fewest logits that a position can have."""
+        self.min_logits = min_logits(source)
         self.weight_count = sum(tensor.numel() for tensor in self.model.parameters())
         self._modules = dict(self.model.named_modules())
         embeddings = [module.num_embeddings for module in self._modules.values() if isinstance(module, nn.Embedding)]
-        self.logits_per_token = max([self.vocab_size, *embeddings])
+        self.logits_per_token = max([self.min_logits, *embeddings])
         self.allows_autocast = True
         self.at_exit = ExitStack()
         self._after_pass = after_pass
 
     def __enter__(self) -> "Replayer":
-        self.at_exit.enter_context(untouched(self.model, self.device))
+        self.at_exit.enter_context(restoring_model(self.model, self.device))
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -70,7 +69,7 @@ class Replayer:
     def mode(self, call: Call, *, training: bool = False, grad: bool = False) -> Iterator[None]:
         """A block that always starts from the same random state, and after which the model has forgotten it."""
         autocast = torch.autocast(self.device.type, call.autocast, enabled=call.autocast is not None)
-        with forgetful(self._modules.values()), torch.set_grad_enabled(grad), autocast:
+        with restoring_attributes(self._modules.values()), torch.set_grad_enabled(grad), autocast:
             self.model.train(training)
             seed_everything(self.device, 0)
             yield
@@ -94,7 +93,7 @@ class Replayer:
             results = tensors_in(output.returned)
         if call.convention.is_vocabulary_first:
             results = {name: x.transpose(1, 2).contiguous() for name, x in results.items() if x.ndim == 3}
-        candidates = [results[name] for name in logit_names(results, call.ids.shape, self.vocab_size)]
+        candidates = [results[name] for name in logit_names(results, call.ids.shape, self.min_logits)]
         # Hidden states can be as wide as a small vocabulary. They go into the last product, and logits come out of it.
         preferred = [tensor for tensor in candidates if tensor is not output.last_product_input]
         return next(iter(preferred or candidates), None)
@@ -120,8 +119,8 @@ class Replayer:
         name = type(self.module_of(call)).__name__
         results = tensors_in(output.returned)
         sizes = [x.shape[-1] for key, x in results.items() if x.shape[:-1] == call.ids.shape and "hidden" not in key]
-        if sizes and max(sizes) < self.vocab_size:
-            highest = self.vocab_size - 1
+        if sizes and max(sizes) < self.min_logits:
+            highest = self.min_logits - 1
             return ValueError(f"{name} has {max(sizes):,} ids, but the source draws ids up to {highest:,}: match them.")
         return ValueError(
             f"{name} gave no logits of shape (rows, positions, vocabulary): pass the module that maps ids to them."
@@ -129,9 +128,12 @@ class Replayer:
 
 
 class _Interceptor(TorchFunctionMode):
-    """Sees each torch function of a pass. It can turn dropout and autocast off, even where the model turns them on.
+    """Sees each torch function of a pass, and changes three things.
 
-    A seed alone would not make dropout repeat: inside an expert, it draws one number for each token routed there.
+    It can turn autocast off, even where the model turns it on. In a pass without gradients, it skips the loss of
+    `F.cross_entropy`. And it can turn off `F.dropout` and the dropout of `F.scaled_dot_product_attention`.
+
+    Other noise repeats through the seed. Dropout would not: in an expert, it draws a number for each token there.
     """
 
     def __init__(self, device_type: str, *, dropout: bool, autocast: bool) -> None:

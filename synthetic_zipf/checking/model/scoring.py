@@ -19,7 +19,7 @@ from synthetic_zipf.sources.documents.boundaries import Mask
 from synthetic_zipf.sources.language import LanguageSource
 
 # A report scores between these many tokens: fewer for a large model, a large vocabulary or a small batch.
-_MIN_TOKENS, _MAX_TOKENS = 1 << 11, 1 << 14
+_MIN_SCORED_TOKENS, _MAX_SCORED_TOKENS = 1 << 11, 1 << 14
 _MAX_LOGITS = 1 << 26
 _MAX_MULTIPLICATIONS = 1 << 37
 _MAX_PASSES = 384
@@ -75,7 +75,7 @@ def unigram_nats(source: LanguageSource) -> float:
 def held_out_score(replayer: Replayer, template: BatchTemplate, source: LanguageSource) -> Score:
     """On rows that no split holds."""
     affordable = min(_MAX_LOGITS // replayer.logits_per_token, _MAX_MULTIPLICATIONS // (replayer.weight_count + 1))
-    tokens = int(np.clip(affordable, _MIN_TOKENS, _MAX_TOKENS))
+    tokens = int(np.clip(affordable, _MIN_SCORED_TOKENS, _MAX_SCORED_TOKENS))
     rows = max(2, min(tokens // source.seq_len, _MAX_PASSES * template.rows))
     return document_losses(replayer, template, source, Layout.of_rows(source, source.held_out(rows))).score()
 
@@ -85,32 +85,32 @@ def document_losses(replayer: Replayer, template: BatchTemplate, source: Languag
     ids = layout.by_document(layout.ids, source.pad_token_id)
     real = layout.by_document(layout.real)
     has_next = holds_ahead(real, 1)
-    [model], fits = target_losses(replayer, template, ids, real, [np.where(has_next, ahead(ids, 1), IGNORE_INDEX)])
+    [model], had_room = target_losses(replayer, template, ids, real, [np.where(has_next, ahead(ids, 1), IGNORE_INDEX)])
     true = layout.by_document(-source.log_prob(layout.ids, layout.real, layout.places))
     unigram = layout.by_document(-source.unigram_log_prob(layout.ids))
-    return TokenLosses(fits & has_next, model, of_next_token(true), of_next_token(unigram))
+    return TokenLosses(had_room & has_next, model, of_next_token(true), of_next_token(unigram))
 
 
 def target_losses(
     replayer: Replayer, template: BatchTemplate, ids: Ids, real: Mask, targets: list[Ids]
 ) -> tuple[Floats, Mask]:
-    """The model's losses on each array of `targets`, and the positions that fit into the template.
+    """The model's losses on each array of `targets`, and the positions for which the template had room.
 
     `ids` has a document in each row, and is at least as wide as the template.
     """
     losses = np.zeros((len(targets), *ids.shape))
-    fits = np.zeros(ids.shape, np.bool_)
+    had_room = np.zeros(ids.shape, np.bool_)
     no_targets = np.full_like(template.call.ids, IGNORE_INDEX)
     places = slice(template.width)
     for first in range(0, len(ids), template.rows):
         rows = np.arange(first, first + template.rows) % len(ids)  # The last batch is filled up from the start.
         new = slice(len(ids) - first)
         logits = replayer.logits(template.fill(ids[rows, places], real[rows, places]))
-        fits[rows[new], places] = template.fits[new]
+        had_room[rows[new], places] = template.has_room[new]
         for number, target in enumerate(targets):
-            in_call = token_losses(logits, template.spread(target[rows, places], template.fits, no_targets))
+            in_call = token_losses(logits, template.spread(target[rows, places], template.has_room, no_targets))
             losses[number, rows[new], places] = np.take_along_axis(in_call, template.columns, axis=1)[new]
-    return losses, fits
+    return losses, had_room
 
 
 def token_losses(logits: Tensor, targets: Ids) -> Floats:

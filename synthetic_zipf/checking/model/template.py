@@ -29,7 +29,7 @@ class BatchTemplate:
     @classmethod
     def of(cls, source: LanguageSource, call: Call, layout: Layout) -> "BatchTemplate":
         starts, lengths = _longest_drawn_runs(layout)
-        if call.is_understood:  # Then we can rebuild the call, with a slot of full length in every row.
+        if call.can_be_reshaped:  # Then we can rebuild the call, with a slot of full length in every row.
             longest = lengths.argmax()
             prefix = _prefix(layout, longest, starts[longest])
             rows = len(call.ids)
@@ -45,21 +45,21 @@ class BatchTemplate:
         return len(self.starts)
 
     @property
-    def fits(self) -> Mask:
+    def has_room(self) -> Mask:
         """For each row and each place in a document, whether the slot reaches that far."""
-        fits: Mask = np.arange(self.width) < self.lengths[:, None]
-        return fits
+        has_room: Mask = np.arange(self.width) < self.lengths[:, None]
+        return has_room
 
     @property
     def columns(self) -> Ids:
-        """For each row and each place in a document, its column in the call. It is 0 where the place does not fit."""
-        return np.where(self.fits, self.starts[:, None] + np.arange(self.width), 0)
+        """For each row and each place in a document, its column in the call. It is 0 where there is no room."""
+        return np.where(self.has_room, self.starts[:, None] + np.arange(self.width), 0)
 
     def fill(self, ids: Ids, real: Mask | None = None) -> Call:
         """The call with a document in each slot. `ids` and `real` are (rows, width)."""
-        placed = self.fits if real is None else self.fits & real
+        placed = self.has_room if real is None else self.has_room & real
         filled = self.spread(ids, placed, self.call.ids)
-        if real is None or not self.call.is_understood:
+        if real is None or not self.call.can_be_reshaped:
             return self.call.with_ids(filled)
         ends = self.starts + placed.sum(axis=1)
         is_inside = np.arange(filled.shape[1]) < ends[:, None]

@@ -1,6 +1,6 @@
 """The faults that a report can name, each with the probes that look for it.
 
-To add one, write it in the file of its family. Nothing else needs to change:
+To add one, write it in the file of its family, and reports include it:
 
     WEIGHTS_FROZEN = Fault("weights-frozen", summary="No weight ever changes.", cure="Raise the learning rate.")
 
@@ -12,6 +12,7 @@ To add one, write it in the file of its family. Nothing else needs to change:
         return None if steps.changed_tensors else Evidence(f"After {steps.count} steps, no weight has changed.")
 
 A probe takes one view: `ModelView`, `LossView`, `StepsView` or `RowsView`. If that view is missing, it is skipped.
+If an earlier fault would set it off too, say so in `SILENCES`. CONTRIBUTING.md has the steps for its tests and docs.
 """
 
 from synthetic_zipf.checking.probes import cache, context, data, leaks, masking, numerics, scale, shifts, steps
@@ -19,7 +20,8 @@ from synthetic_zipf.checking.probes.fault import Fault
 
 _FAMILIES = (numerics, leaks, context, cache, shifts, masking, scale, steps, data)
 
-FAULTS = tuple(value for family in _FAMILIES for value in vars(family).values() if isinstance(value, Fault))
+_DEFINITIONS = [value for family in _FAMILIES for value in vars(family).values()]
+FAULTS = tuple(dict.fromkeys(value for value in _DEFINITIONS if isinstance(value, Fault)))
 """In the order in which they are probed."""
 
 SILENCES: dict[str, tuple[str, ...]] = {

@@ -17,6 +17,7 @@ CACHE_DIFFERS = Fault(
     summary="Decoding with a cache differs from the full pass.",
     cure="Count a new token's position from the length of the cache, store keys after RoPE, and let a single query "
     "attend to every cached key: is_causal=True hides all but the first.",
+    lies_in="model",
 )
 
 

@@ -18,7 +18,8 @@ IGNORES_CONTEXT = Fault(
     summary="The tokens before the last have no effect.",
     cure="Check that attention runs along the positions, that its mask lets earlier tokens through, and that its "
     "result is added to the residual stream.",
-    honest="A zero-initialised layer, before training. A bare look-up table on a first-order source.",
+    not_reported="A zero-initialised layer, before training. A bare look-up table on a first-order source.",
+    lies_in="model",
 )
 
 
@@ -38,7 +39,9 @@ IGNORES_ORDER = Fault(
     summary="Reordering the earlier tokens has no effect.",
     cure="Check that positions reach the model: position embeddings are added, or RoPE turns queries and keys along "
     "the sequence axis, and position_ids count up.",
-    honest="A zero-initialised layer, before training. Recurrent models, and deep ones without position encodings.",
+    not_reported="A zero-initialised layer, before training. Recurrent models, and deep ones without position "
+    "encodings.",
+    lies_in="model",
 )
 
 

@@ -16,9 +16,8 @@ DATA_REPEATED = Fault(
     summary="Rows come again before an epoch could have ended: in the same process, in another, or after a resume.",
     cure="Give each process and each loader worker its own rows, seed the sampler once, and on a resume skip the "
     "rows already trained on.",
-    honest="Later epochs. Sampling with replacement. Short rows that agree by chance. The steps that a resume undid, "
-    "if the optimizer's state counts its steps, as Adam's does.",
-    callback_can_cause=True,
+    not_reported="Later epochs. Sampling with replacement. Short rows that agree by chance. Steps that a resume undid.",
+    lies_in="steps",
 )
 
 
@@ -29,8 +28,10 @@ def rows_come_again_too_soon(rows: RowsView) -> Evidence | None:
     repeats = rows.repeats()
     if not repeats.documents:
         raise Skip("the documents are so short that they agree by chance")
-    margin = tolerances.ONE_PASS_POOL_FACTOR if rows.draws_each_index_once else tolerances.POOL_SHARE
-    if repeats.exceed_chance(pool=rows.epoch_rows * rows.hashed_share * margin):
+    # Chance gives fewer repeats from a larger pool. So a larger pool makes the test stricter.
+    pool = rows.epoch_rows * rows.hashed_share
+    pool *= tolerances.ONE_PASS_POOL_FACTOR if rows.draws_each_index_once else tolerances.POOL_SHARE
+    if repeats.exceed_chance(pool):
         return _explain(rows, repeats)
     if rows.unseen_processes:
         raise Skip("only watch sees the rows of other processes")
@@ -44,12 +45,8 @@ def _explain(rows: RowsView, repeats: Repeats) -> Evidence:
         f"Of {repeats.documents:,} documents, {repeats.count:,} had come before, though an epoch has "
         f"{rows.epoch_rows:,} rows. The first came again at step {step}"
     )
-    resumes = [start for start in rows.optimizer_starts if start.step == step > 0]
-    if any(start.steps_in_state for start in resumes):
+    if step > 0 and any(start.step == step for start in rows.optimizer_starts):
         return Evidence(f"{text}, where training resumed.")
-    if resumes:
-        doubt = "That is right only if the weights went back too, which this optimizer's state does not show."
-        return Evidence(f"{text}, where training resumed. {doubt}", is_proof=False)
 
     if not rows.is_epoch_known and (repeats.look_like_epochs() or repeats.look_like_replacement()):
         advice = f"if you train on only about {repeats.distinct:,} rows, give the source that num_samples"
@@ -67,8 +64,8 @@ EVAL_DATA_TRAINED = Fault(
     "eval-data-trained",
     summary="A `validation` or `test` row got a gradient.",
     cure="Train on the train split alone, and evaluate under torch.no_grad().",
-    honest="Short rows that agree by chance.",
-    callback_can_cause=True,
+    not_reported="Short rows that agree by chance.",
+    lies_in="steps",
 )
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from synthetic_zipf.checking.views.build import View
 
@@ -31,10 +31,11 @@ class Fault:
     code: str
     summary: str
     cure: str
-    honest: str = ""
+    not_reported: str = ""
     """What looks like this fault, but is not reported."""
-    callback_can_cause: bool = False
-    """Whether the fault can lie in a Trainer's callback. `check` runs none of the user's, so it cannot pass then."""
+    lies_in: Literal["model", "batches", "steps"] = "batches"
+    """Where its cause usually is. "batches" includes their loss. This decides what `check` can say of a Trainer that
+    has code which `check` does not run."""
 
     main: Probe = field(init=False)
     extra: Probe | None = field(init=False, default=None)
@@ -49,11 +50,15 @@ class Fault:
         return self._decorator("extra", view)
 
     def fallback_probe(self, view: type[View]) -> ProbeDecorator[View]:
-        """Marks a function that decides in place of the first probe, when that probe's view is missing."""
+        """Marks a function that decides in place of the first probe, when that probe's view is missing.
+
+        If it raises `Skip`, the report says why that view is missing, since that tells the user what to do.
+        """
         return self._decorator("fallback", view)
 
     def _decorator(self, role: str, view: type[View]) -> ProbeDecorator[View]:
         def register(look: Callable[[View], Evidence | None]) -> Callable[[View], Evidence | None]:
+            assert getattr(self, role, None) is None, f"{self.code} already has a {role} probe."
             setattr(self, role, Probe(view, look))
             return look
 

@@ -1,4 +1,7 @@
-"""A token's logits must depend only on the tokens before it in its own document."""
+"""A token's logits must depend only on the tokens before it in its own document.
+
+Each probe changes some of the tokens that the source drew (`layout.drawn`), and looks for a change where none may be.
+"""
 
 import math
 from collections.abc import Iterator
@@ -26,6 +29,7 @@ SEES_FUTURE = Fault(
     summary="A position's logits depend on later tokens.",
     cure="Make attention causal. A padding mask or custom mask must be combined with the causal one, not replace it. "
     "No norm, pooling or convolution may reach ahead.",
+    lies_in="model",
 )
 
 
@@ -90,7 +94,8 @@ ROWS_LEAK = Fault(
     cure="Let nothing mix along the batch axis: look for a view in place of a transpose, batch_first=False, batch "
     "normalisation, positions that count along the batch, or a limit on each expert's tokens. The model "
     "must take ids as (rows, positions).",
-    honest="Rounding in a mixture of experts.",
+    not_reported="Rounding in a mixture of experts.",
+    lies_in="model",
 )
 
 
@@ -106,7 +111,7 @@ def other_rows_matter(model: ModelView) -> Evidence | None:
     trials = [Trial(changed=half & batch.layout.drawn, protected=~half) for half in halves]
     if leak := find_leak(model.comparer, batch.call, batch.layout, trials, across_rows=True):
         return Evidence(f"Changing other rows of the batch {leak}.")
-    if batch.call.extra_token_arguments is None:
+    if not batch.call.can_move_tokens:
         return None
     moved = _change_in_other_places(model, batch)
     if moved > model.comparer.other_shape_tolerance:
@@ -141,10 +146,9 @@ def padding_matters(model: ModelView) -> Evidence | None:
         trial = Trial(changed=layout.padding, protected=layout.real)
         if call.masks and (leak := find_leak(model.comparer, call, layout, [trial])):
             return Evidence(f"Changing the ids of the padding {leak}.")
-        can_move_tokens = call.extra_token_arguments is not None
-        if not can_move_tokens and layout.padding[:, 0].any():
+        if not call.can_move_tokens and layout.padding[:, 0].any():
             raise Skip("the call has arguments that cannot be moved along with the tokens")
-        if can_move_tokens and not layout.is_packed:
+        if call.can_move_tokens and not layout.is_packed:
             moved = _change_without_padding(model, batch)
             if moved > model.comparer.other_shape_tolerance:
                 return Evidence(
@@ -159,7 +163,7 @@ def _change_without_padding(model: ModelView, batch: ProbeBatch) -> float:
     rows = np.arange(len(call.ids))[:, None]
     padding_last = rows, np.argsort(layout.padding, axis=1, kind="stable")
     ids = model.comparer.other_tokens(call.ids[padding_last], layout.padding[padding_last])
-    extras = {name: call.per_token[name][padding_last] for name in call.extra_token_arguments or ()}
+    extras = {name: call.per_token[name][padding_last] for name in call.unknown_arguments}
     unpadded = call.with_documents(ids, np.ones_like(layout.real)).with_arrays(extras)
 
     moved = change(model.comparer.logits(call)[padding_last], model.comparer.logits(unpadded))
@@ -173,7 +177,7 @@ DOCUMENTS_LEAK = Fault(
     cure="Give the model position_ids that restart, no attention_mask and use_cache=False, and set the label of each "
     "document's first token to -100. With a Trainer, pass data_collator=default_data_collator, and under "
     "transformers 4 set model.config.use_cache = False.",
-    honest="A stream of documents joined by EOS alone, in which every token is scored, is not judged.",
+    not_reported="A stream of documents joined by EOS alone, in which every token is scored, is not judged.",
 )
 
 

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from synthetic_zipf.checking import tolerances
+from synthetic_zipf.checking.calls.layout import is_source_token
 from synthetic_zipf.checking.calls.tensors import ahead, holds_ahead
 from synthetic_zipf.checking.probes.fault import Evidence, Fault
 from synthetic_zipf.checking.skip import Skip
@@ -17,7 +18,7 @@ PADDING_SCORED = Fault(
     "padding-scored",
     summary="The loss includes padding.",
     cure="Set labels to -100 wherever attention_mask is 0, and let the loss skip -100.",
-    honest="A penalty on all the logits, such as a z-loss.",
+    not_reported="A penalty on all the logits, such as a z-loss.",
 )
 
 
@@ -61,7 +62,7 @@ def _count_targets(source: LanguageSource, loss: BatchLoss, padding: Mask) -> in
     usual_weight = np.median(reading.weights[others]) if others.any() else 0
     # A penalty on all the logits reaches padding too, but with no clear target, and a small weight.
     is_heavy = reading.weights > tolerances.MIN_PAD_WEIGHT_SHARE * usual_weight
-    is_pad_id = (reading.targets == ahead(loss.layout.ids, 1)) | (source.vocabulary.ranks_of(reading.targets) < 0)
+    is_pad_id = (reading.targets == ahead(loss.layout.ids, 1)) | ~is_source_token(source, reading.targets)
     return int((before_padding & reading.fits_well & is_pad_id & is_heavy).sum())
 
 
@@ -69,16 +70,15 @@ def _count_targets(source: LanguageSource, loss: BatchLoss, padding: Mask) -> in
 def predicts_padding(model: ModelView) -> Evidence | None:
     """Where no loss was seen, it is a strong sign that a trained model predicts the pad id."""
     source = model.source
-    pad_is_drawn = source.vocabulary.ranks_of(np.array(source.pad_token_id)) >= 0
-    pad_is_real = pad_is_drawn or source.pad_token_id == source.eos_token_id
+    pad_is_real = source.draws_pad_id or source.pad_token_id == source.eos_token_id
     if not model.is_trained or source.packed or pad_is_real or model.predictions.real.all():
-        raise Skip
+        raise Skip("the model is untrained, or its rows have no padding that is told by its id")
     real, pad_probability = model.predictions.real, model.predictions.pad_probability
     after_tokens, after_padding = pad_probability[real].mean(), pad_probability[~real].mean()
     true_share = (ahead(real, 1) == 0)[real].mean()  # Of the real tokens that padding follows.
     # Label smoothing gives every id a little, and tied embeddings echo any input. So both signs are needed.
     expected = max(tolerances.PAD_RATE_SHARE * true_share, tolerances.PAD_UNIFORM_SHARE / source.vocab_size)
-    if after_padding <= tolerances.MOST or after_tokens <= expected:
+    if after_padding <= tolerances.PAD_AFTER_PAD_PROBABILITY or after_tokens <= expected:
         return None
     return Evidence(
         f"The model gives the pad id a probability of {after_tokens:.3f} after real tokens, "
@@ -92,7 +92,7 @@ LABELS_DROPPED = Fault(
     summary="A real token is never scored because of its id, as when the pad token is EOS.",
     cure="Mask labels by position, where attention_mask is 0, and not by id. Or give the tokenizer a pad token of "
     "its own.",
-    honest="A masked prompt.",
+    not_reported="A masked prompt.",
 )
 
 
@@ -109,9 +109,7 @@ def one_id_is_never_scored(losses: LossView) -> Evidence | None:
     # A loop may rightly leave out tokens of its own, such as a separator. But not one that it also pads with.
     padding_ids = [loss.layout.ids[loss.layout.padding] for loss in losses.batches]
     special_ids = [id_ for id_ in (source.pad_token_id, source.eos_token_id) if id_ is not None]
-    must_count = (source.vocabulary.ranks_of(targets) >= 0) | np.isin(
-        targets, np.concatenate([special_ids, *padding_ids])
-    )
+    must_count = is_source_token(source, targets) | np.isin(targets, np.concatenate([special_ids, *padding_ids]))
     never_scored, counts = np.unique(targets[must_count & ~np.isin(targets, targets[is_scored])], return_counts=True)
     if not len(never_scored):
         return None

@@ -14,8 +14,8 @@ NON_FINITE = Fault(
     "non-finite",
     summary="The loss or the gradient is NaN or infinite.",
     cure="Look for too high a learning rate, fp16 overflow, or an attention row that is masked entirely.",
-    honest="A step that a gradient scaler skips.",
-    callback_can_cause=True,
+    not_reported="A step that a gradient scaler skips.",
+    lies_in="steps",
 )
 
 
@@ -37,7 +37,7 @@ def gradient_is_not_finite(steps: StepsView) -> Evidence | None:
         if not is_finite.all():
             name = step.tensor_names[is_finite.argmin()]
             return Evidence(f"At step {step.number}, the gradient of {name} is not finite.")
-    if steps.logged_share is not None and not math.isfinite(steps.logged_share):
+    if steps.logged_loss_ratio is not None and not math.isfinite(steps.logged_loss_ratio):
         return Evidence("The Trainer's loss on training rows is not finite.")
     return None
 
@@ -47,6 +47,7 @@ EVAL_NOT_REPEATABLE = Fault(
     summary="Two passes in evaluation mode differ.",
     cure="Let dropout and noise follow the mode: pass training=self.training to F.dropout, and dropout_p=0 to "
     "scaled_dot_product_attention in evaluation. Keep no state from one call to the next.",
+    lies_in="model",
 )
 
 

@@ -1,25 +1,21 @@
 """How much each token weighs in a step. In a mean loss, all tokens weigh the same, and their weights sum to 1."""
 
-import math
-import sys
 from collections import Counter
 
 import numpy as np
 
 from synthetic_zipf.checking import tolerances
 from synthetic_zipf.checking.probes.fault import Evidence, Fault
+from synthetic_zipf.checking.probes.miscount import cure_for_miscount
 from synthetic_zipf.checking.skip import Skip
 from synthetic_zipf.checking.views.losses import BatchLoss, LossView, StepLoss, weight_error
-
-_MISCOUNT_FIXED_IN = (5, 10)
-"""From this version of transformers on, the Trainer counts labels after their shift."""
 
 ACCUMULATION_BIASED = Fault(
     "accumulation-biased",
     summary="A step averages the means of its micro-batches, which overweights the tokens of short ones.",
     cure="Sum each micro-batch's loss, and divide by the scored tokens of the whole step. Under a Trainer, pass on "
     "the num_items_in_batch that it gives you.",
-    honest="A loss that weights tokens on purpose. An epoch's short last batch. Processes that each take a mean.",
+    not_reported="A loss that weights tokens on purpose. An epoch's short last batch. Processes that each take a mean.",
 )
 
 
@@ -28,8 +24,9 @@ def micro_batches_weigh_the_same(losses: LossView) -> Evidence | None:
     """The gradient shows each token's weight, in steps whose micro-batches have unequal numbers of tokens."""
     steps = [batches for step in _full_steps(losses) for batches in step.by_process]
     with_equal_rows = [batches for batches in steps if len({len(loss.layout.ids) for loss in batches}) == 1]
-    # A micro-batch with fewer rows is taken for an epoch's last, unless clearly most steps have one.
-    if len(steps) - len(with_equal_rows) <= len(with_equal_rows) + 1:
+    equal_count, unequal_count = len(with_equal_rows), len(steps) - len(with_equal_rows)
+    # A micro-batch with fewer rows is taken for an epoch's last, unless such steps lead by two or more.
+    if unequal_count <= equal_count + 1:
         steps = with_equal_rows
     biases = [bias for bias in map(_bias, steps) if bias is not None]
     if not biases:
@@ -64,9 +61,9 @@ GRADIENT_MISSCALED = Fault(
     summary="A step of N micro-batches has N or 1 / N times the gradient of the mean loss.",
     cure="Divide by the number of micro-batches, or by the step's tokens, exactly once: Trainer, Accelerate and "
     "Lightning do it for you. Clear the gradients only after the optimizer's step.",
-    honest="A summed loss. A gradient scaler. A loop that divides the gradients afterwards, unless it does so through "
-    ".data and then clips them. A short last step.",
-    callback_can_cause=True,
+    not_reported="A summed loss. A gradient scaler. A short last step. A loop that divides the gradients afterwards, "
+    "unless it does so through .data and then clips them.",
+    lies_in="steps",
 )
 
 
@@ -75,24 +72,25 @@ def total_weight_is_off_by_a_count(losses: LossView) -> Evidence | None:
     """The weights of a step's tokens are summed, and averaged over the processes, in steps of under 1,024
     micro-batches."""
     steps = _full_steps(losses)
-    batches = steps[0].micro_batches
+    batch_count = steps[0].micro_batches
     if wasted := int(np.median([step.wasted_batches for step in steps])):
         return Evidence(
-            f"The gradients are cleared within the step, which throws away {wasted} of its {batches} micro-batches."
+            f"The gradients are cleared within the step, which throws away {wasted} of its {batch_count} micro-batches."
         )
     total = float(np.median([step.total_weight for step in steps]))
     if 1 / tolerances.MAX_TEMPERATURE < total < tolerances.MAX_TEMPERATURE:
+        # A temperature could give such a total too. This skips the probe, unless the loss is a plain cross-entropy.
         steps = _exact_steps(losses)
 
     # DDP always averages over the processes. FSDP may be set to sum, so there they are not counted.
     processes = 1 if losses.is_sharded else len(steps[0].by_process)
-    counts = {batches, processes, batches * processes} - {1}
+    counts = {batch_count, processes, batch_count * processes} - {1}
     leeway = tolerances.SUMMED_FACTOR_LEEWAY if _is_summed(steps[0]) else tolerances.FACTOR_LEEWAY
     factors = [factor for count in counts for factor in (count, 1 / count) if abs(total / factor - 1) < leeway]
     if not factors or np.mean([_is_divided_later(step, factors[0]) for step in steps]) >= tolerances.MOST:
         return None
     return Evidence(
-        f"A step of {batches * processes} micro-batches has {total:.3g} times the gradient of their mean loss."
+        f"A step of {batch_count * processes} micro-batches has {total:.3g} times the gradient of their mean loss."
     )
 
 
@@ -101,7 +99,7 @@ LOSS_MISREPORTED = Fault(
     summary="The loss is a multiple of the mean loss per scored token, so it cannot be compared with the floor.",
     cure="Divide the summed loss by the number of scored tokens, once. With gradient accumulation, that is the "
     "num_items_in_batch that Trainer passes, and every micro-batch needs its backward().",
-    honest="Label smoothing, a z-loss or another term that is added to the whole mean. "
+    not_reported="Label smoothing, a z-loss or another term that is added to the whole mean. "
     "A summed loss. A loss that weights tokens on purpose.",
 )
 
@@ -113,13 +111,15 @@ def total_weight_is_not_one(losses: LossView) -> Evidence | None:
     steps = _exact_steps(losses)
     if _is_summed(steps[0]):
         raise Skip("the loss is a sum over tokens, not a mean")
-    sees_log = losses.logged_share is not None
+    sees_log = losses.logged_loss_ratio is not None
     if not sees_log and total_weight_is_off_by_a_count(losses):
         raise Skip("fix the gradient's scale first")
     if not sees_log and _is_summed_over_processes(losses, steps[0]):
         raise Skip("each process has a share of the mean, which FSDP may be set to sum")
 
-    totals = np.array([step.total_weight for step in steps]) * (losses.logged_share or 1)
+    totals = np.array([step.total_weight for step in steps])
+    if losses.logged_loss_ratio is not None:
+        totals *= losses.logged_loss_ratio
     errors = np.array([step.total_error for step in steps])
     is_off = max(np.mean(totals > 1 + errors), np.mean(totals < 1 - errors)) > tolerances.MIN_MISREPORTED_SHARE
     # A loop that divides its gradients afterwards may well divide the loss that it logs, too.
@@ -135,35 +135,9 @@ def total_weight_is_not_one(losses: LossView) -> Evidence | None:
 
 
 def _misreported(losses: LossView, mode: str, total: float) -> Evidence:
-    subject = "the loss is" if losses.logged_share is None else "the Trainer reports"
+    subject = "the loss is" if losses.logged_loss_ratio is None else "the Trainer reports"
     text = f"In {mode}, {subject} {total:.4f} times the mean loss per scored token."
-    return Evidence(text, cure=_cure_in_transformers(losses) if _counts_first_tokens(losses, total) else "")
-
-
-def _counts_first_tokens(losses: LossView, total: float) -> bool:
-    """Whether the loss is short by just what counting each row's first token, which is never scored, would explain."""
-    tokens = sum(loss.reading.tokens for loss in losses.batches)
-    rows = sum(len(loss.layout.ids) for loss in losses.batches)
-    return math.isclose(1 - total, rows / (tokens + rows), rel_tol=tolerances.MISCOUNT_LEEWAY)
-
-
-def _cure_in_transformers(losses: LossView) -> str:
-    """Empty if transformers is not the cause of the miscount."""
-    if losses.transformers_loss_type is None:
-        return ""
-    version = sys.modules["transformers"].__version__ if "transformers" in sys.modules else None
-    if version and tuple(map(int, version.split(".")[:2])) < _MISCOUNT_FIXED_IN:
-        return (
-            "Do not count each row's first token, which is never scored. "
-            f"The Trainer of transformers {version} does: if you use it, upgrade to transformers 5.10 or newer, "
-            "or set each row's first label to -100 in your collator."
-        )
-    if not losses.transformers_loss_type:
-        return (
-            'Set model.loss_type = "ForCausalLM" before building the Trainer. '
-            "Without it, the Trainer counts each row's first token, which is never scored."
-        )
-    return ""
+    return Evidence(text, cure=cure_for_miscount(losses, total))
 
 
 def _full_steps(losses: LossView) -> list[StepLoss]:
@@ -180,7 +154,7 @@ def _full_steps(losses: LossView) -> list[StepLoss]:
 def _exact_steps(losses: LossView) -> list[StepLoss]:
     """The full steps whose total weight is known well. A temperature or another term in the loss blurs it."""
     steps = _full_steps(losses)
-    exact = [step for step in steps if step.total_error < tolerances.FACTOR_LEEWAY]
+    exact = [step for step in steps if step.total_error < tolerances.MAX_TOTAL_ERROR]
     if len(exact) < tolerances.MOST * len(steps):
         raise Skip("the loss is more than a cross-entropy of the model's logits")
     return exact

@@ -3,19 +3,20 @@
 import numpy as np
 
 from synthetic_zipf.checking import tolerances
+from synthetic_zipf.checking.calls.layout import is_source_token
 from synthetic_zipf.checking.calls.tensors import holds_ahead
 from synthetic_zipf.checking.model.predictions import distances_from_chain
 from synthetic_zipf.checking.model.scoring import unigram_nats
 from synthetic_zipf.checking.probes.fault import Evidence, Fault
 from synthetic_zipf.checking.skip import Doubt, Skip
-from synthetic_zipf.checking.views.losses import LossView
+from synthetic_zipf.checking.views.losses import TARGET_DISTANCES, LossView
 from synthetic_zipf.checking.views.model import ModelView
 
 LABELS_NOT_SHIFTED = Fault(
     "labels-not-shifted",
     summary="A position is scored on its own token, or on another that does not follow it.",
     cure="Score the logits at position t against the token at t + 1: cross_entropy(logits[:, :-1], labels[:, 1:]).",
-    honest="Labels that the data has shifted, under a loss that does not.",
+    not_reported="Labels that the data has shifted, under a loss that does not.",
 )
 
 
@@ -30,9 +31,9 @@ def targets_do_not_follow(losses: LossView) -> Evidence | None:
         cure = "After labels.roll(-1, 1), set the last column to -100."
         return Evidence("Each row's last position is scored on its first token.", cure=cure)
 
+    count = _judged_targets(losses)
     right = sum(int(loss.hits(1).sum()) for loss in losses.batches)
-    count = sum(int(loss.comparable(1).sum()) for loss in losses.batches)
-    if count < tolerances.MIN_TOKENS or right >= tolerances.MOST * count or targets_are_too_far_ahead(losses):
+    if right >= tolerances.MOST * count or targets_are_too_far_ahead(losses):
         return None
     if any(np.isinf(loss.reading.total_error) for loss in losses.batches):  # As in distillation.
         raise Skip("the loss has other targets than the rows' own tokens")
@@ -43,13 +44,21 @@ def targets_do_not_follow(losses: LossView) -> Evidence | None:
     )
 
 
+def _judged_targets(losses: LossView) -> int:
+    """How many scored positions have a next token to compare with. Raises `Skip` if they are too few."""
+    count = sum(int(loss.comparable(1).sum()) for loss in losses.batches)
+    if count < tolerances.MIN_TOKENS:
+        raise Skip("too few scored positions have a next token in the same row")
+    return count
+
+
 def _wraps_around(losses: LossView) -> bool:
     """Whether every row's last position has that row's first token as its target."""
-    wraps = []
+    source, wraps = losses.source, []
     for loss in losses.batches:
         first, last = loss.layout.ids[:, 0], loss.layout.ids[:, -1]
         # The commonest id, a special one, or one equal to the last could be the target for another reason.
-        is_distinctive = (losses.source.vocabulary.ranks_of(first) > 0) & (first != last)
+        is_distinctive = is_source_token(source, first) & (first != source.vocabulary.ids[0]) & (first != last)
         wraps += (loss.reading.targets[:, -1] == first)[loss.reading.scored[:, -1] & is_distinctive].tolist()
     return len(wraps) >= tolerances.MIN_WRAPPED_ROWS and all(wraps)
 
@@ -58,7 +67,7 @@ def _wraps_around(losses: LossView) -> bool:
 def predicts_its_input(model: ModelView) -> Evidence | None:
     """Where no loss was seen, it is a strong sign that a trained model predicts its input."""
     if not model.is_trained or unigram_nats(model.source) < tolerances.MIN_ENTROPY_FOR_COPYING_NATS:
-        raise Skip
+        raise Skip("the model is untrained, or copying the input is right for this source")
     loss = model.predictions.own_token_loss[model.predictions.real].mean()
     if loss >= tolerances.COPYING_LOSS_NATS:
         return None
@@ -75,7 +84,8 @@ LABELS_SHIFTED_TWICE = Fault(
 @LABELS_SHIFTED_TWICE.probe(LossView)
 def targets_are_too_far_ahead(losses: LossView) -> Evidence | None:
     """The gradient at the logits shows each target."""
-    for distance in (2, 3):
+    _judged_targets(losses)
+    for distance in range(2, max(TARGET_DISTANCES) + 1):
         if losses.scores_token_at(distance):
             return Evidence(f"The loss scores each position's logits on the token {distance} places ahead.")
     return None
@@ -86,7 +96,7 @@ def predicts_token_after_next(model: ModelView) -> Evidence | None:
     """Where no loss was seen, it is a strong sign that a trained model predicts the token after next better than the
     next. On a first-order source, a half-trained model can look just the same, so the verdict is `undertrained`."""
     if not model.is_trained:
-        raise Skip
+        raise Skip("the model is untrained")
     if model.source.is_first_order:
         from_next, from_second = distances_from_chain(model.comparer, model.template, model.source)
         if from_second < tolerances.NEARER_TO_SECOND_TOKEN * from_next:

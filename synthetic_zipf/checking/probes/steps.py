@@ -14,14 +14,15 @@ GRADIENT_NOT_CLEARED = Fault(
     "gradient-not-cleared",
     summary="A step begins with the last one's gradient.",
     cure="Call zero_grad() on every optimizer after its step.",
-    callback_can_cause=True,
+    lies_in="steps",
 )
 
 
 @GRADIENT_NOT_CLEARED.probe(StepsView)
 def old_gradient_is_added_to(steps: StepsView) -> Evidence | None:
     """In a tensor that was just updated, a step's first backward pass must find no gradient to add to. The probe
-    sees the steps that are kept in detail. Those include a step that finds a gradient where the last found None."""
+    sees the steps that are kept in detail. If the loop usually clears by setting `.grad` to None, as `zero_grad()`
+    does by default, a single step that misses it is kept too."""
     if all(step.number == 0 for step in steps.detailed):
         raise Skip(_NO_SECOND_STEP)
     for step in steps.detailed:
@@ -35,8 +36,8 @@ WEIGHTS_NOT_TRAINED = Fault(
     summary="A trainable tensor never gets a gradient, or no optimizer holds it.",
     cure="Freeze what is not meant to learn. Otherwise look for a missing backward(), and for detach() or no_grad() on "
     "the way to the loss. With activation checkpointing, pass use_reentrant=False.",
-    honest="Frozen tensors. LoRA's first steps. An idle expert. An optimizer that works on copies of the weights.",
-    callback_can_cause=True,
+    not_reported="Frozen tensors. LoRA's first steps. An idle expert. An optimizer that steps copies of the weights.",
+    lies_in="steps",
 )
 
 

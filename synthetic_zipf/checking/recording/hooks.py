@@ -1,6 +1,7 @@
 """Puts hooks on a model and on all optimizers, and passes their events to a listener.
 
-The hooks change nothing, never raise into the run, and appear in no pickle or deep copy of the model.
+The hooks change nothing, never raise into the run, and appear in no pickle or deep copy of the model. But
+`torch.jit.script` refuses a module that has them.
 """
 
 import threading
@@ -17,7 +18,7 @@ from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook, 
 from synthetic_zipf.checking.calls.call import Call
 from synthetic_zipf.checking.calls.modules import positional_names, unwrapped
 from synthetic_zipf.checking.pausing import pause_depth
-from synthetic_zipf.checking.torch_internals import forbids_graph_breaks, hidden_from_copies
+from synthetic_zipf.checking.torch_internals import forbids_graph_breaks, hidden_from_copies, is_inside_torch_func
 
 
 class Listener(Protocol):
@@ -47,6 +48,7 @@ class Hooks:
             torch.compiler.disable(partial(self._unless_paused, handler))
             for handler in (self._before_call, self._after_call, self._before_step, self._after_step)
         )
+        # Marks that function, so that the compiler runs it while tracing, and does not trace into it.
         torch.compiler.assume_constant_result(forbids_graph_breaks)
 
     def __enter__(self) -> None:
@@ -85,7 +87,10 @@ class Hooks:
             self.guarded(handler, *args)
 
     def _before_call(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if module not in self._entry_points:
+        # A tracer or a transform passes stand-ins for tensors, in a call that is no training.
+        is_jit_tracing = torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
+        is_traced = is_jit_tracing or torch.compiler.is_compiling() or is_inside_torch_func()
+        if is_traced or module not in self._entry_points:
             return
         name, parameters = self._entry_points[module]
         call = Call.of(name, parameters, args, kwargs)

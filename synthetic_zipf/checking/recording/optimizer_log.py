@@ -1,35 +1,42 @@
-"""Notes which optimizers step a model, and when one of them begins or is loaded."""
+"""Notes which optimizers step a model, when one of them begins or is loaded, and which weights it then finds."""
 
 from collections import deque
 from typing import Any
 from weakref import WeakKeyDictionary
 
+import torch
+from torch import Tensor
 from torch.optim import Optimizer
 
 from synthetic_zipf.checking.recording.record import OptimizerStart
 
 _MAX_STARTS = 1 << 10
+_MAX_FINGERPRINTS = 1 << 18
 
 
 class OptimizerLog:
     def __init__(self) -> None:
         self.starts: deque[OptimizerStart] = deque(maxlen=_MAX_STARTS)
         self._states: WeakKeyDictionary[Optimizer, Any] = WeakKeyDictionary()
+        self._fingerprints: Tensor | None = None
+        """Of the weights before each step. They stay on the device, so that no step waits for it."""
+        self.is_empty = True
 
     def knows(self, optimizer: Optimizer) -> bool:
         return optimizer in self._states
 
-    def note_step(self, optimizer: Optimizer, step: int) -> None:
-        """Call it before the optimizer steps."""
+    def note_step(self, optimizer: Optimizer, step: int, fingerprint: Tensor | None) -> None:
+        """Call it before the optimizer steps. `fingerprint` is None if another has already changed the weights."""
         # load_state_dict gives an optimizer a new state object.
-        if self._states.get(optimizer) is not optimizer.state:
-            self._states[optimizer] = optimizer.state
-            self.starts.append(OptimizerStart(step, _steps_in_state(optimizer)))
-
-
-def _steps_in_state(optimizer: Optimizer) -> int | None:
-    """Adam and most others count their steps for each tensor. SGD does not."""
-    if not optimizer.state:
-        return 0
-    states = [*optimizer.state.values(), *optimizer.param_groups]
-    return max((int(state["step"]) for state in states if isinstance(state, dict) and "step" in state), default=None)
+        is_start = self._states.get(optimizer) is not optimizer.state
+        self._states[optimizer] = optimizer.state
+        self.is_empty = False
+        if fingerprint is None:
+            return
+        if self._fingerprints is None:
+            self._fingerprints = fingerprint.new_full([_MAX_FINGERPRINTS], torch.iinfo(fingerprint.dtype).min)
+        if is_start:
+            matches = (self._fingerprints[:step] == fingerprint.item()).nonzero()
+            self.starts.append(OptimizerStart(step, int(matches[-1]) if len(matches) else None))
+        if step < _MAX_FINGERPRINTS:
+            self._fingerprints[step] = fingerprint

@@ -1,4 +1,4 @@
-"""What is kept of a run. It is plain data that nothing changes, so processes can exchange it."""
+"""What is kept of a run. It is plain data, so processes can exchange it. Nothing edits it later."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -30,13 +30,16 @@ class MicroBatch:
 class BackwardPass:
     batches: tuple[MicroBatch, ...]
     norms_before: Floats
-    """The norm of each trainable tensor's gradient, in the order of `Step.tensor_names`."""
+    """The norm of each trainable tensor's gradient, in the order of `Step.tensor_names`.
+
+    Under a gradient scaler, these and `norms_after` are still multiplied by `Update.loss_scale`.
+    """
     norms_after: Floats
 
 
 @dataclass(frozen=True)
 class Update:
-    """The gradients as an optimizer got them."""
+    """The gradients as an optimizer got them: unscaled, and clipped if the loop clips."""
 
     norms: Floats
     gradient_edits: int
@@ -69,8 +72,17 @@ class OptimizerStart(NamedTuple):
     """An optimizer took its first step, or its first since `load_state_dict`."""
 
     step: int
-    steps_in_state: int | None
-    """How many steps its state had counted by then: 0 if it had no state, and None if its state has no count."""
+    same_weights_at: int | None
+    """The latest earlier step that began with the same weights as this one, if there is any."""
+
+
+class LeftOut(NamedTuple):
+    """Code of the user's that `check` did not run: a callback, or the Trainer's own `train`."""
+
+    name: str
+    runs_before_steps: bool
+    """Such code can set up the collator or the loss."""
+    replaces_training: bool = False
 
 
 @dataclass(frozen=True)
@@ -85,14 +97,11 @@ class TrainerFacts:
     """Whether its sampler gave no index twice, in the part of the first epoch that was read."""
     other_processes: int = 0
     """How many more processes it trains with. The check saw none of their rows."""
-    logged_share: float | None = None
+    logged_loss_ratio: float | None = None
     """The loss that it logs, divided by the loss that it differentiates."""
     evaluation: MicroBatch | None = None
     """One batch through its `compute_loss` in evaluation mode."""
-    callbacks_left_out: tuple[str, ...] = ()
-    """The user's callbacks, which the check did not run."""
-    has_own_train_method: bool = False
-    """Whether it overrides `train`. The check did not run that either."""
+    left_out: tuple[LeftOut, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -103,6 +112,8 @@ class Record:
     held_tensors: frozenset[str] = frozenset()
     """The trainable tensors that are in an optimizer which stepped."""
     changed_tensors: frozenset[str] = frozenset()
+    has_optimizer: bool = False
+    """Whether an optimizer that holds any of the model's weights was seen."""
     optimizer_starts: tuple[OptimizerStart, ...] = ()
     seen_rows: tuple[SeenRows, ...] = ()
     """One for each process."""

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from synthetic_zipf.checking.calls.call import Call
+from synthetic_zipf.checking.calls.logits import min_logits
 from synthetic_zipf.checking.calls.modules import unwrapped
 from synthetic_zipf.checking.calls.tensors import tensors_in
 from synthetic_zipf.checking.loss.fit import LossReading
@@ -22,7 +23,7 @@ from synthetic_zipf.checking.recording.record import MicroBatch, Record
 from synthetic_zipf.checking.recording.step_log import StepLog
 from synthetic_zipf.checking.recording.trainable import TrainableTensors
 from synthetic_zipf.checking.rows.ledger import Ledger, copy_of_rows
-from synthetic_zipf.checking.torch_internals import after_this_backward_pass
+from synthetic_zipf.checking.torch_internals import after_this_backward_pass, is_in_backward_pass
 from synthetic_zipf.sampling.draws import Floats
 from synthetic_zipf.sources.language import LanguageSource
 
@@ -35,6 +36,8 @@ class _Forward:
     """For the ledger. None once they have been given to it."""
     call: Call | None
     """A copy, if the step is kept in detail."""
+    gradients_before: int
+    """How many calls had got a gradient when this one was made."""
     readers: dict[str, LiveReader] = field(default_factory=dict)
     readings: dict[str, LossReading | None] = field(default_factory=dict)
     result_gradients: dict[str, Tensor] = field(default_factory=dict)
@@ -61,7 +64,7 @@ class Recorder:
 
     def __init__(self, model: nn.Module, source: LanguageSource) -> None:
         self._model = unwrapped(model)
-        self._vocab_size = int(source.vocabulary.ids[-1]) + 1
+        self._min_logits = min_logits(source)
         self._hooks = Hooks(model, self)
         self._tensors = TrainableTensors(self._model)
         self._steps = StepLog(self._tensors)
@@ -70,6 +73,7 @@ class Recorder:
 
         self._forward: _Forward | None = None
         self._backward: _Backward | None = None
+        self._gradient_count = 0
         self._step_has_gradient = False
         self._last_step_began_clear = False
         self._last_checksum = 0
@@ -98,6 +102,7 @@ class Recorder:
                 step_count=self._steps.count,
                 held_tensors=frozenset(self._held_tensors),
                 changed_tensors=self._tensors.changed(),
+                has_optimizer=not self._optimizers.is_empty,
                 optimizer_starts=tuple(self._optimizers.starts),
                 seen_rows=(self._ledger.seen_rows(),),
                 foreign_steps=self._foreign_steps,
@@ -113,13 +118,15 @@ class Recorder:
     # The forward pass.
 
     def before_call(self, call: Call) -> None:
+        self._drop_failed_backward()
         if self._awaits_first_gradient and not sharded_modules(self._model):
             self._tensors.refresh()
-        if not self._optimizers.starts:
+        if self._optimizers.is_empty:
             self._end_step_if_weights_changed()
         if not self._step_has_gradient:
             self._note_leftover_gradient()
-        self._forward = _Forward(copy_of_rows(call), _copy_of(call) if self._steps.wants_detail else None)
+        copy = _copy_of(call) if self._steps.wants_detail else None
+        self._forward = _Forward(copy_of_rows(call), copy, self._gradient_count)
 
     def after_call(self, returned: Any) -> None:
         forward, self._forward = self._forward, None
@@ -128,7 +135,7 @@ class Recorder:
         if self._awaits_first_gradient:
             self._tensors.find_unlisted(results.values())
         if forward.call is not None:
-            forward.readers = live_readers(self._model, forward.call, results, self._vocab_size)
+            forward.readers = live_readers(self._model, forward.call, results, self._min_logits)
             forward.readings = dict.fromkeys(forward.readers)  # Keeps the order of the results.
         for name, tensor in results.items():
             note = partial(self._hooks.guarded, self._on_gradient, forward, name)
@@ -152,16 +159,23 @@ class Recorder:
     def _on_gradient(self, forward: _Forward, name: str, gradient: Tensor) -> None:
         """One result of a call has got its gradient."""
         if forward.rows is not None:
-            starts_gradient = not self._tensors.largest_has_gradient()
-            self._ledger.add(forward.rows, self._steps.count, starts_gradient=starts_gradient)
-            forward.rows, self._step_has_gradient = None, True
-            if forward.call is not None and self._steps.wants_detail:
-                (self._backward or self._begin_backward()).forwards.append(forward)
+            self._on_first_gradient(forward, forward.rows)
         # The reader is dropped, since it holds the logits, and a loop that keeps its loss keeps this hook.
         if reader := forward.readers.pop(name, None):
             forward.readings[name] = reader.read(gradient)
-        elif forward.call is not None and gradient.numel() <= forward.call.ids.size:
+        elif forward.call is not None and gradient.numel() <= forward.call.ids.size:  # At most one loss for each token.
             forward.result_gradients[name] = gradient.detach().cpu().clone()
+
+    def _on_first_gradient(self, forward: _Forward, rows: Tensor) -> None:
+        # Under R-Drop, a call is made before the previous one has its gradient. Under SAM, that gradient was cleared.
+        overlaps_another = forward.gradients_before < self._gradient_count
+        may_be_rerun = overlaps_another or not self._tensors.largest_has_gradient()
+        self._ledger.add(rows, self._steps.count, may_be_rerun=may_be_rerun)
+        forward.rows = None
+        self._gradient_count += 1
+        self._step_has_gradient = True
+        if forward.call is not None and self._steps.wants_detail:
+            (self._backward or self._begin_backward()).forwards.append(forward)
 
     def _begin_backward(self) -> _Backward:
         self._tensors.remember_values()
@@ -173,9 +187,15 @@ class Recorder:
         self._backward = None
         self._steps.add_pass([forward.as_batch() for forward in backward.forwards], backward.norms_before)
 
+    def _drop_failed_backward(self) -> None:
+        """A backward pass that raised never reports its end. A loop may catch the error and go on."""
+        if self._backward is not None and not is_in_backward_pass():
+            self._backward = None
+
     # The optimizer's step.
 
     def before_step(self, optimizer: Optimizer, has_closure: bool) -> None:
+        self._drop_failed_backward()
         if not (self._optimizers.knows(optimizer) or self._tensors.shares_any_with(optimizer)):
             self._foreign_steps += 1
             return
@@ -183,12 +203,14 @@ class Recorder:
             self._has_unseen_gradients |= self._tensors.any_has_gradient()
         # Where several optimizers share a model, the first has already ended the step.
         follows_another = bool(self._steps.updated) and not self._step_has_gradient and not has_closure
-        self._optimizers.note_step(optimizer, self._steps.count - follows_another)
+        fingerprint = None if follows_another or self._backward else self._tensors.fingerprint()
+        self._optimizers.note_step(optimizer, self._steps.count, fingerprint)
         if not has_closure and self._backward is None:  # A closure has yet to compute the gradient.
             self._steps.note_update()
 
     def after_step(self, optimizer: Optimizer) -> None:
-        if not self._optimizers.knows(optimizer) or self._backward is not None:  # Some step inside the backward pass.
+        # Some optimizers step inside the backward pass, one tensor at a time. That ends no step.
+        if not self._optimizers.knows(optimizer) or self._backward is not None:
             return
         if self._step_has_gradient:
             self._steps.note_update()

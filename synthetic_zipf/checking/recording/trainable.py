@@ -15,6 +15,7 @@ from synthetic_zipf.checking.torch_internals import in_place_edits, leaf_of
 from synthetic_zipf.sampling.draws import Floats
 
 _CHECKSUM_CHUNK = 1 << 20
+_FINGERPRINT_VALUES = 1 << 12
 
 
 class TrainableTensors:
@@ -39,6 +40,10 @@ class TrainableTensors:
                 del self._first_checksums[name]
         # It stands for them all in the questions that are asked at every call.
         self._largest = max(self._tensors.values(), key=Tensor.numel, default=torch.zeros(1))
+        # A step may change only a few rows of an embedding, but it changes all of a dense layer.
+        embeddings = {id(module.weight) for module in self._model.modules() if isinstance(module, nn.Embedding)}
+        dense = (tensor for tensor in self._tensors.values() if id(tensor) not in embeddings)
+        self._largest_dense = max(dense, key=Tensor.numel, default=self._largest)
 
     def find_unlisted(self, results: Iterable[Tensor]) -> None:
         """Adds the parameters behind `results` that the model does not list, as with layers in a plain list."""
@@ -83,6 +88,10 @@ class TrainableTensors:
     def checksum_of_largest(self) -> int:
         return int(_checksum(self._largest))
 
+    def fingerprint(self) -> Tensor:
+        """A checksum of a few weights. It is cheap enough for every step, and returns when a checkpoint is loaded."""
+        return _checksum(local_numbers(self._largest_dense).reshape(-1)[:_FINGERPRINT_VALUES])
+
     def remember_values(self) -> None:
         """Notes the values of each tensor that is new, for `changed`."""
         for name, tensor in self._tensors.items():
@@ -104,7 +113,7 @@ def _norm(numbers: Tensor) -> Tensor:
 
 
 def _checksum(tensor: Tensor) -> Tensor:
-    """Of every value, since a step may change only a few rows of an embedding. It is the same on every device."""
+    """It is the same on every device."""
     numbers = local_numbers(tensor)
     if numbers.is_meta:
         return torch.zeros((), dtype=torch.int64)

@@ -15,8 +15,8 @@ from synthetic_zipf.checking import tolerances
 from synthetic_zipf.checking.calls.call import POSITION_NAMES, Call, count_up, value_of_real_tokens
 from synthetic_zipf.checking.calls.layout import Layout
 from synthetic_zipf.checking.calls.tensors import Ids
-from synthetic_zipf.checking.rows.finder import MAX_PREFIX, RowFinder, surprise_nats
 from synthetic_zipf.checking.rows.hashing import Hashes, row_hashes
+from synthetic_zipf.checking.rows.row_finder import MAX_PREFIX, RowFinder, surprise_nats
 from synthetic_zipf.sampling.draws import Floats
 from synthetic_zipf.sources.language import LanguageSource
 
@@ -74,12 +74,15 @@ class Ledger:
         self._steps_after_short_batch: deque[int] = deque(maxlen=_MAX_SHORT_BATCHES)
         self._evaluation_rows: dict[tuple[str, int], float] = {}
 
-    def add(self, batch: Tensor, step: int, *, starts_gradient: bool = False) -> None:
-        """`batch` is from `copy_of_rows`. `starts_gradient` says that the weights had no gradient when it came."""
+    def add(self, batch: Tensor, step: int, *, may_be_rerun: bool = False) -> None:
+        """`batch` is from `copy_of_rows`.
+
+        R-Drop, SAM and L-BFGS take one batch through the model several times for one update. So with `may_be_rerun`,
+        a batch that equals the previous one of the same step is not counted again.
+        """
         previous, self._latest = self._latest, _Waiting(batch, step)
         if previous is not None:
-            # R-Drop, SAM and L-BFGS take one batch through the model several times for one update. It counts once.
-            if starts_gradient and previous.step == step and torch.equal(previous.batch, batch):
+            if may_be_rerun and previous.step == step and torch.equal(previous.batch, batch):
                 return
             if previous.batch.shape[1] < batch.shape[1]:
                 self._steps_after_short_batch.append(step)

@@ -12,7 +12,7 @@ from synthetic_zipf.checking.rows.hashing import Hashes
 from synthetic_zipf.sampling.draws import Floats
 from synthetic_zipf.sources.documents.boundaries import Mask
 
-_SHORTEST_STRETCH = 4
+_SHORTEST_STRETCH = 4  # Repeats in a shorter one may be twins by chance.
 _EDGE = 1e-12  # Keeps shares away from 0 and 1, where a logarithm is infinite.
 
 

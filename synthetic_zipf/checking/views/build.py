@@ -3,17 +3,17 @@
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from synthetic_zipf.checking import tolerances
 from synthetic_zipf.checking.model.batches import choose_batches, default_call
-from synthetic_zipf.checking.model.conventions import Conventions
+from synthetic_zipf.checking.model.logits_finder import LogitsFinder
 from synthetic_zipf.checking.model.replayer import Replayer
 from synthetic_zipf.checking.recording.record import Record
-from synthetic_zipf.checking.rows.boundaries import Layouts
+from synthetic_zipf.checking.rows.layout_finder import LayoutFinder
 from synthetic_zipf.checking.skip import Skip
 from synthetic_zipf.checking.views.history import History
 from synthetic_zipf.checking.views.loss_reader import LossReader
 from synthetic_zipf.checking.views.losses import LossView
 from synthetic_zipf.checking.views.model import ModelView
+from synthetic_zipf.checking.views.one_stream import is_one_stream
 from synthetic_zipf.checking.views.other_tasks import refuse_other_tasks, refuse_shifted_input
 from synthetic_zipf.checking.views.rows import RowsView
 from synthetic_zipf.checking.views.steps import StepsView
@@ -49,12 +49,12 @@ class Views:
 def build_views(replayer: Replayer, source: LanguageSource, record: Record, *, trained: bool | None) -> Views:
     """Raises a `ValueError` for a run that is not next-token prediction."""
     refuse_other_tasks(type(replayer.model).__name__, source, record.batches)
-    conventions = Conventions(replayer)
-    reader = LossReader(replayer, conventions)
-    layouts = Layouts(source, is_one_stream=_is_one_stream(source, record, reader))
+    logits_finder = LogitsFinder(replayer)
+    reader = LossReader(replayer, logits_finder)
+    layouts = LayoutFinder(source, is_one_stream=is_one_stream(source, record, reader))
 
     calls = [batch.call for batch in record.batches] or [default_call(replayer, source)]
-    batches, comparer = choose_batches(replayer, conventions, source, calls, layouts.of)
+    batches, comparer = choose_batches(replayer, logits_finder, source, calls, layouts.of)
     collator = record.trainer.collator if record.trainer else ""
     model = ModelView(comparer, source, batches, History.of(record), trained=trained, collator=collator)
 
@@ -68,18 +68,3 @@ def build_views(replayer: Replayer, source: LanguageSource, record: Record, *, t
         return Views(model, "no cross-entropy of the model's logits was seen in the gradient", steps, rows)
     refuse_shifted_input(model, losses)
     return Views(model, losses, steps, rows)
-
-
-def _is_one_stream(source: LanguageSource, record: Record, reader: LossReader) -> bool:
-    """Whether the loop joins packed documents into one stream: an EOS parts them, and what follows it is scored.
-
-    With an EOS, that is taken to be so unless the first batch shows otherwise.
-    """
-    if not source.packed or source.eos_token_id is None:
-        return False
-    first = reader.read(record.batches[0]) if record.batches else None
-    if first is None:
-        return True
-    call, reading = first
-    is_scored_after_eos = reading.scored[:, :-1][call.ids[:, :-1] == source.eos_token_id]
-    return bool(is_scored_after_eos.any() or is_scored_after_eos.size < tolerances.MIN_DOCUMENT_ENDS)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from synthetic_zipf.checking.calls.call import Call, Convention
 from synthetic_zipf.checking.loss.fit import LossReading
 from synthetic_zipf.checking.loss.replayed import read_by_replay
-from synthetic_zipf.checking.model.conventions import Conventions
+from synthetic_zipf.checking.model.logits_finder import LogitsFinder
 from synthetic_zipf.checking.model.replayer import MODEL_ERRORS, Replayer
 from synthetic_zipf.checking.recording.record import MicroBatch
 
@@ -28,8 +28,8 @@ def live_reading(batch: MicroBatch) -> LossReading | None:
 
 
 class LossReader:
-    def __init__(self, replayer: Replayer, conventions: Conventions) -> None:
-        self._replayer, self._conventions = replayer, conventions
+    def __init__(self, replayer: Replayer, logits_finder: LogitsFinder) -> None:
+        self._replayer, self._logits_finder = replayer, logits_finder
 
     def read(self, batch: MicroBatch, *, training: bool = True) -> ReadBatch | None:
         """None unless the loss is a cross-entropy of the model's logits."""
@@ -40,7 +40,7 @@ class LossReader:
         if not batch.result_gradients:
             return None
         try:
-            logits_call = self._conventions.giving_logits(batch.call)
+            logits_call = self._logits_finder.giving_logits(batch.call)
             return read_by_replay(self._replayer, batch.call, logits_call, batch.result_gradients, training=training)
         except MODEL_ERRORS:
             return None

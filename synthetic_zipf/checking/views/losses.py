@@ -14,7 +14,7 @@ from synthetic_zipf.checking.calls.tensors import ahead, holds_ahead
 from synthetic_zipf.checking.loss.fit import LossReading
 from synthetic_zipf.checking.model.weights import sharded_modules
 from synthetic_zipf.checking.recording.record import MicroBatch, Record, Step, TrainerFacts, Update
-from synthetic_zipf.checking.rows.boundaries import Layouts
+from synthetic_zipf.checking.rows.layout_finder import LayoutFinder
 from synthetic_zipf.checking.views.accumulation import counted_batches, total_norm, wasted_batches
 from synthetic_zipf.checking.views.loss_reader import LossReader, live_reading
 from synthetic_zipf.sources.documents.boundaries import Mask
@@ -22,7 +22,7 @@ from synthetic_zipf.sources.language import LanguageSource
 
 _MAX_REPLAYS = 12
 """Once this many batches have needed a replay, the losses of later steps are not read."""
-_DISTANCES = range(-1, 4)
+TARGET_DISTANCES = range(-1, 4)
 """How many places ahead of its position a target is looked for."""
 
 
@@ -91,13 +91,13 @@ class LossView:
 
     # Only `check(trainer)` gives these.
     evaluation: BatchLoss | None
-    logged_share: float | None
+    logged_loss_ratio: float | None
     """The loss that the Trainer logs, divided by the loss that it differentiates."""
     collator: str
 
     @classmethod
     def of(
-        cls, record: Record, source: LanguageSource, model: nn.Module, reader: LossReader, layouts: Layouts
+        cls, record: Record, source: LanguageSource, model: nn.Module, reader: LossReader, layouts: LayoutFinder
     ) -> "LossView":
         @cache
         def loss_of(batch: MicroBatch, training: bool = True) -> BatchLoss | None:
@@ -116,15 +116,18 @@ class LossView:
             is_sharded=is_sharded,
             transformers_loss_type=str(model.loss_type or "") if hasattr(model, "loss_type") else None,
             evaluation=None if trainer.evaluation is None else loss_of(trainer.evaluation, training=False),
-            logged_share=trainer.logged_share,
+            logged_loss_ratio=trainer.logged_loss_ratio,
             collator=trainer.collator,
         )
 
     def scores_token_at(self, distance: int) -> bool:
-        """Whether whole rows are scored on the token `distance` places ahead, in place of the next one."""
+        """Whether whole rows are scored on the token `distance` places ahead, in place of the next one.
+
+        `distance` must be one of `TARGET_DISTANCES`.
+        """
         wrong_targets = 0
         for loss in self.batches:
-            misses = {other: (loss.comparable(other) & ~loss.hits(other)).sum(axis=1) for other in _DISTANCES}
+            misses = {other: (loss.comparable(other) & ~loss.hits(other)).sum(axis=1) for other in TARGET_DISTANCES}
             own_misses = misses.pop(distance)
             fits_row = own_misses <= (1 - tolerances.NEARLY_ALL) * loss.comparable(distance).sum(axis=1)
             # Where tokens repeat, several distances fit. Then the row shows nothing.

@@ -21,7 +21,10 @@ from synthetic_zipf.sources.language import LanguageSource
 
 
 class ModelView:
-    """All logits here are those of `Comparer.comparable`, and two arrays of them go into `comparer.change`."""
+    """Logits here are arrays that hold only those of the source's commonest ids, less their mean.
+
+    To see how far two such arrays are apart, use the function `change` of `model/comparer.py`.
+    """
 
     def __init__(
         self,
@@ -112,7 +115,7 @@ class ModelView:
 
     def effect_at(self, place: int, altered: Ids) -> float:
         """The median change in the logits at one place in the documents, when `altered` replaces `documents`."""
-        rows = np.flatnonzero(self.template.fits[:, place])
+        rows = np.flatnonzero(self.template.has_room[:, place])
         where = rows, self.template.columns[rows, place]
         before = self.comparer.logits(self.documents_call)[where]
         after = self.comparer.logits(self.template.fill(altered))[where]

@@ -9,7 +9,7 @@ from synthetic_zipf.checking.calls.tensors import Ids, ahead
 from synthetic_zipf.checking.loss.fit import LossReading
 from synthetic_zipf.checking.model.refusals import not_causal
 from synthetic_zipf.checking.recording.record import MicroBatch
-from synthetic_zipf.checking.rows.finder import surprise_nats
+from synthetic_zipf.checking.rows.row_finder import surprise_nats
 from synthetic_zipf.checking.skip import Skip
 from synthetic_zipf.checking.views.loss_reader import ReadBatch, live_reading
 from synthetic_zipf.checking.views.losses import LossView

@@ -54,13 +54,9 @@ class RowsView:
         return Repeats.of(hashes[counts], steps[counts])
 
     def _is_undone(self, steps: Ids) -> Mask:
-        """A loaded optimizer that has counted n steps goes on from there, and undoes its earlier steps from n on."""
+        """A resume that goes back to the weights of an earlier step undoes the steps since."""
         is_undone = np.zeros(len(steps), np.bool_)
-        own_count = steps  # Each step's number by the optimizer's own count.
-        for start, steps_in_state in self.optimizer_starts:
-            if steps_in_state is None:
-                continue
-            if steps_in_state > 0:  # A new optimizer says nothing of the weights.
-                is_undone |= (steps < start) & (own_count >= steps_in_state)
-            own_count = np.where(steps < start, own_count, steps - start + steps_in_state)
+        for start in self.optimizer_starts:
+            if start.same_weights_at is not None:
+                is_undone |= (start.same_weights_at <= steps) & (steps < start.step)
         return is_undone

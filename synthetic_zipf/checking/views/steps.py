@@ -24,7 +24,7 @@ class StepsView:
     changed_tensors: frozenset[str]
     foreign_steps: int
     """The steps of optimizers that hold none of the model's weights."""
-    logged_share: float | None
+    logged_loss_ratio: float | None
     """Under `check(trainer)`: the loss that is logged, divided by the loss that is differentiated."""
     expert_prefixes: Callable[[], set[str]]
     """Gives the names of the model's lists of experts, at the cost of one pass."""
@@ -35,11 +35,11 @@ class StepsView:
             detailed=record.steps,
             count=record.step_count,
             is_long_run=model.history.is_long,
-            has_optimizer=bool(record.optimizer_starts),
+            has_optimizer=record.has_optimizer,
             held_tensors=record.held_tensors,
             changed_tensors=record.changed_tensors,
             foreign_steps=record.foreign_steps,
-            logged_share=record.trainer.logged_share if record.trainer else None,
+            logged_loss_ratio=record.trainer.logged_loss_ratio if record.trainer else None,
             expert_prefixes=model.expert_prefixes,
         )
 

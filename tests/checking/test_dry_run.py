@@ -2,6 +2,7 @@
 
 import copy
 import random
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from support import contents
 from tiny import SOURCE
 
 import synthetic_zipf as sz
+from synthetic_zipf.checking.probes import FAULTS
 from synthetic_zipf.training import TorchDataset, check, watch
 
 pytestmark = pytest.mark.slow
@@ -124,7 +126,38 @@ def own_optimizers(net):
     return {"optimizers": (optimizer, torch.optim.lr_scheduler.ChainedScheduler(parts))}
 
 
+class Blockwise(torch.optim.SGD):
+    """Trains one tensor at a time, so that all the others are frozen when the check begins."""
+
+    def __init__(self, net):
+        super().__init__(net.parameters(), lr=0.1)
+        self.turn = SimpleNamespace(number=0)
+        self.switch()
+
+    def switch(self):
+        for number, tensor in enumerate(self.param_groups[0]["params"]):
+            tensor.requires_grad_(number == self.turn.number)
+        self.turn.number += 1
+
+    def step(self, closure=None):
+        super().step()
+        self.switch()
+
+
+class NoisyLoss:
+    """A plain object that keeps a generator one level down, and puts a hook on a weight."""
+
+    def __init__(self, net):
+        self.net, self.parts = net, SimpleNamespace(noise=random.Random(0))
+
+    def __call__(self, outputs, labels, num_items_in_batch=None):
+        self.net.get_output_embeddings().weight.register_hook(lambda gradient: -gradient)
+        return tiny.unshifted_loss(outputs, tiny.shifted(labels)) * self.parts.noise.random()
+
+
 SET_UPS = {
+    "one tensor at a time": lambda net: {"optimizers": (Blockwise(net), None)},
+    "a loss with state": lambda net: {"compute_loss_func": NoisyLoss(net)},
     "stock": lambda net: {},
     "own optimizer and schedule": own_optimizers,
     "bf16, NEFTune and accumulation": lambda net: {
@@ -193,7 +226,8 @@ def test_nothing_is_written_to_the_users_folders(tmp_path, monkeypatch):
     report = check(trainer, SOURCE)
     assert contents(tmp_path) == before
     assert "own train(), so watch the training" in report.skipped["labels-shifted-twice"]
-    assert "sees-future" in report.passed
+    assert set(report.passed) == {fault.code for fault in FAULTS if fault.lies_in == "model"}
+    assert "eval-data-trained" in report.doubts
 
 
 class ClearsEarly(tf.TrainerCallback):
@@ -247,3 +281,61 @@ def test_a_sampler_is_judged_by_the_indices_that_it_gives(replacement, tmp_path)
     )
     trainer = tiny.trainer(tmp_path, tiny.model(), kind=OwnSampler, train_dataset=rows)
     assert codes(trainer, SOURCE) == ([] if replacement else ["data-repeated"])
+
+
+def test_a_trainer_that_logs_a_loss_of_zero(tmp_path):
+    class LogsZero(tf.Trainer):
+        def training_step(self, *args, **kwargs):
+            return 0 * super().training_step(*args, **kwargs)
+
+    assert codes(tiny.trainer(tmp_path, tiny.model(), kind=LogsZero), SOURCE) == ["loss-misreported"]
+
+
+def test_what_a_callback_could_set_up_is_skipped(tmp_path):
+    class SetsUp(tf.TrainerCallback):
+        def on_train_begin(self, *args, model, **kwargs):
+            model.config.use_cache = True
+
+    report = check(tiny.trainer(tmp_path, tiny.model(), tiny.PACKED, callbacks=[SetsUp()]), tiny.PACKED)
+    assert ("SetsUp" in report.skipped["documents-leak"], report.doubts) == (True, [])
+
+
+def test_steps_that_need_the_code_that_was_left_out_are_skipped(tmp_path):
+    class Counting(tf.Trainer):
+        def train(self):
+            self.count = 0
+            return super().train()
+
+        def training_step(self, *args, **kwargs):
+            self.count += 1
+            return super().training_step(*args, **kwargs)
+
+    report = check(tiny.trainer(tmp_path, tiny.model(), kind=Counting), SOURCE)
+    assert "raised AttributeError, and check does not run the Trainer's own train()" in report.skipped["padding-scored"]
+    assert report.doubts
+
+
+def test_a_schedule_that_depends_on_the_length_of_the_run_before_and_after_training(tmp_path):
+    class OneCycle(tf.Trainer):
+        def create_scheduler(self, num_training_steps, optimizer=None):
+            self.lr_scheduler = self.lr_scheduler or torch.optim.lr_scheduler.OneCycleLR(
+                self.optimizer, 0.01, num_training_steps, pct_start=25 / num_training_steps
+            )
+
+    trainer = tiny.trainer(tmp_path, tiny.model(), steps=30, kind=OneCycle)
+    assert "weights-not-trained" in check(trainer, SOURCE).passed
+    trainer.train()
+    with torch.inference_mode():
+        assert "weights-not-trained" in check(trainer, SOURCE).passed
+
+
+def test_a_check_between_a_forward_pass_and_its_backward_pass(tmp_path):
+    def gradient(is_checked):
+        trainer = tiny.trainer(tmp_path, tiny.model())
+        loss = trainer.model(**TorchDataset(SOURCE)[:4]).loss
+        if is_checked:
+            check(trainer, SOURCE)
+        loss.backward()
+        return trainer.model.get_input_embeddings().weight.grad.tolist()
+
+    assert gradient(True) == gradient(False)

@@ -16,7 +16,7 @@ from synthetic_zipf.checking.model.replayer import MODEL_ERRORS, Output, Replaye
 _Rewrite = Callable[[Call], Call]
 
 
-class Conventions:
+class LogitsFinder:
     """Remembers what worked for each set of arguments, so that the search runs once."""
 
     def __init__(self, replayer: Replayer) -> None:
@@ -48,7 +48,7 @@ class Conventions:
     def _rewrites(self, call: Call) -> list[_Rewrite]:
         """The changes to try, in order."""
         on_whole_model: list[_Rewrite] = [_whole_model_without_labels, self._whole_model_with_labels]
-        if output_layer_beside(self._replayer.model, call.module, self._replayer.vocab_size):
+        if output_layer_beside(self._replayer.model, call.module, self._replayer.min_logits):
             return [*on_whole_model, _unchanged]  # The loop called only the body, which gives hidden states.
         return [_unchanged, _without_labels, *on_whole_model, _catching_logits_at_loss]
 
@@ -111,6 +111,7 @@ def _without_labels(call: Call) -> Call:
     call = call.map(lambda name, tensor: None if name in labels else tensor)
     keywords = {}
     for name, value in call.keywords.items():
+        # Such switches have many names, as in return_loss=True. use_cache stays, since it changes attention.
         is_switch = name == "logits_to_keep" or (value is True and name != "use_cache")
         if value is not None and not is_switch:
             keywords[name] = value

@@ -7,14 +7,14 @@ from typing import Any
 
 import torch
 from accelerate import DistributedType, PartialState
-from torch import nn
-from torch.optim import Optimizer
-from torch.optim.lr_scheduler import LRScheduler
 
-from synthetic_zipf.checking.model.isolation import seed_everything, untouched
+from synthetic_zipf.checking.model.isolation import restoring_model, seed_everything
 from synthetic_zipf.checking.model.snapshot import Snapshot
 
-_OUTPUT_METHODS = ("log", "save_model", "save_state", "save_metrics", "create_model_card", "push_to_hub")
+_OUTPUT_METHODS = (
+    *("log", "save_model", "save_state", "save_metrics", "create_model_card", "push_to_hub"),
+    *("_save", "_save_checkpoint"),
+)
 """A subclass may override these, or call them from its steps. They do nothing in the sandbox."""
 
 _QUIET_ARGUMENTS = {
@@ -29,14 +29,16 @@ _QUIET_ARGUMENTS = {
 def sandboxed(trainer: Any) -> Iterator[None]:
     """Inside the block the Trainer has no callbacks, so it does not log, evaluate or save. Any attribute may be set.
 
-    The trainable weights and the optimizer's state are copied to the CPU, and copied back at the end.
+    The weights, the optimizer's state and the Trainer's other tensors are copied to the CPU, and back at the end.
     """
     model, args = trainer.model, trainer.args
-    with TemporaryDirectory() as folder, untouched(model, args.device), _snapshot(trainer), _without_gradients(model):
+    with TemporaryDirectory() as folder, restoring_model(model, args.device), _snapshot(trainer):
         vars(args).update(_QUIET_ARGUMENTS, output_dir=folder)
         vars(trainer).update(dict.fromkeys(_OUTPUT_METHODS, _do_nothing))
         trainer.callback_handler.callbacks = []
         trainer.model_init = None  # Or train() would build another model.
+        if trainer.lr_scheduler is not None:  # After training, it may have no step left. No probe needs it to move.
+            trainer.lr_scheduler.step = _do_nothing
         _make_single_process(trainer)
         seed_everything(args.device, args.seed)
         with torch.enable_grad():
@@ -44,27 +46,9 @@ def sandboxed(trainer: Any) -> Iterator[None]:
 
 
 def _snapshot(trainer: Any) -> Snapshot:
-    accelerator = trainer.accelerator
-    roots = [
-        *(trainer, trainer.args, trainer.state, trainer.control, trainer.callback_handler),
-        *(trainer.data_collator, accelerator, accelerator.state, accelerator.gradient_state, PartialState()),
-    ]
-    frozen = [tensor for tensor in trainer.model.parameters() if not tensor.requires_grad]
-    follow = (nn.Module, Optimizer, LRScheduler, torch.GradScaler)
-    return Snapshot(roots, follow=follow, tensors=True, leave=[*frozen, trainer.train_dataset, trainer.eval_dataset])
-
-
-@contextmanager
-def _without_gradients(model: nn.Module) -> Iterator[None]:
-    """A callback may call `check` in the middle of a step, whose gradients must survive."""
-    gradients = [(tensor, tensor.grad) for tensor in model.parameters()]
-    try:
-        for tensor, _ in gradients:
-            tensor.grad = None
-        yield
-    finally:
-        for tensor, gradient in gradients:
-            tensor.grad = gradient
+    # The callbacks do not run, and some have threads of their own, whose work must not be undone.
+    leave = [trainer.train_dataset, trainer.eval_dataset, *trainer.callback_handler.callbacks]
+    return Snapshot([trainer, PartialState()], deep=True, leave=leave)
 
 
 def _make_single_process(trainer: Any) -> None:

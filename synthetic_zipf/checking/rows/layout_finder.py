@@ -6,11 +6,11 @@ import numpy as np
 
 from synthetic_zipf.checking.calls.call import Call
 from synthetic_zipf.checking.calls.layout import Layout
-from synthetic_zipf.checking.rows.finder import RowFinder
+from synthetic_zipf.checking.rows.row_finder import RowFinder
 from synthetic_zipf.sources.language import LanguageSource
 
 
-class Layouts:
+class LayoutFinder:
     """Gives the true layout of a call.
 
     With `is_one_stream`, the loop means its documents to run into each other, so only what a call marks counts.
