@@ -89,7 +89,7 @@ def _allow_for_code_left_out(fault: Fault, evidence: Evidence | None, trainer: T
     """Code that `check` did not run might cause a fault, or cure it. So nothing passes, and a finding is no proof."""
     if trainer is None or fault.lies_in == "model":
         return evidence
-    left_out = [code for code in trainer.left_out if code.runs_before_steps or fault.lies_in == "steps"]
+    left_out = [code for code in trainer.left_out if code.runs_before_steps or fault.lies_in == "loop"]
     if not left_out:
         return evidence
     cause = f"check does not run {' or '.join(code.name for code in left_out)}"

@@ -294,10 +294,10 @@ def test_a_trainer_that_logs_a_loss_of_zero(tmp_path):
 def test_what_a_callback_could_set_up_is_skipped(tmp_path):
     class SetsUp(tf.TrainerCallback):
         def on_train_begin(self, *args, model, **kwargs):
-            model.config.use_cache = True
+            model.loss_type = None
 
-    report = check(tiny.trainer(tmp_path, tiny.model(), tiny.PACKED, callbacks=[SetsUp()]), tiny.PACKED)
-    assert ("SetsUp" in report.skipped["documents-leak"], report.doubts) == (True, [])
+    report = check(tiny.trainer(tmp_path, tiny.model(), callbacks=[SetsUp()]), SOURCE)
+    assert ("SetsUp" in report.skipped["loss-misreported"], report.doubts) == (True, [])
 
 
 def test_steps_that_need_the_code_that_was_left_out_are_skipped(tmp_path):

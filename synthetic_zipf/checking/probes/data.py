@@ -17,7 +17,7 @@ DATA_REPEATED = Fault(
     cure="Give each process and each loader worker its own rows, seed the sampler once, and on a resume skip the "
     "rows already trained on.",
     not_reported="Later epochs. Sampling with replacement. Short rows that agree by chance. Steps that a resume undid.",
-    lies_in="steps",
+    lies_in="loop",
 )
 
 
@@ -65,7 +65,7 @@ EVAL_DATA_TRAINED = Fault(
     summary="A `validation` or `test` row got a gradient.",
     cure="Train on the train split alone, and evaluate under torch.no_grad().",
     not_reported="Short rows that agree by chance.",
-    lies_in="steps",
+    lies_in="loop",
 )
 
 

@@ -33,9 +33,9 @@ class Fault:
     cure: str
     not_reported: str = ""
     """What looks like this fault, but is not reported."""
-    lies_in: Literal["model", "batches", "steps"] = "batches"
-    """Where its cause usually is. "batches" includes their loss. This decides what `check` can say of a Trainer that
-    has code which `check` does not run."""
+    lies_in: Literal["model", "set-up", "loop"] = "set-up"
+    """Where its cause can be: only in the model; also in how the collator and the loss are set up; or also in any code
+    that runs between steps. If `check` leaves out code of a Trainer that could cause it, the fault does not pass."""
 
     main: Probe = field(init=False)
     extra: Probe | None = field(init=False, default=None)

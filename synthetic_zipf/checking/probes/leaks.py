@@ -178,6 +178,7 @@ DOCUMENTS_LEAK = Fault(
     "document's first token to -100. With a Trainer, pass data_collator=default_data_collator, and under "
     "transformers 4 set model.config.use_cache = False.",
     not_reported="A stream of documents joined by EOS alone, in which every token is scored, is not judged.",
+    lies_in="loop",  # A callback that generates samples may leave the cache on.
 )
 
 

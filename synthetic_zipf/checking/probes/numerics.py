@@ -15,7 +15,7 @@ NON_FINITE = Fault(
     summary="The loss or the gradient is NaN or infinite.",
     cure="Look for too high a learning rate, fp16 overflow, or an attention row that is masked entirely.",
     not_reported="A step that a gradient scaler skips.",
-    lies_in="steps",
+    lies_in="loop",
 )
 
 

@@ -63,7 +63,7 @@ GRADIENT_MISSCALED = Fault(
     "Lightning do it for you. Clear the gradients only after the optimizer's step.",
     not_reported="A summed loss. A gradient scaler. A short last step. A loop that divides the gradients afterwards, "
     "unless it does so through .data and then clips them.",
-    lies_in="steps",
+    lies_in="loop",
 )
 
 

@@ -14,7 +14,7 @@ GRADIENT_NOT_CLEARED = Fault(
     "gradient-not-cleared",
     summary="A step begins with the last one's gradient.",
     cure="Call zero_grad() on every optimizer after its step.",
-    lies_in="steps",
+    lies_in="loop",
 )
 
 
@@ -37,7 +37,7 @@ WEIGHTS_NOT_TRAINED = Fault(
     cure="Freeze what is not meant to learn. Otherwise look for a missing backward(), and for detach() or no_grad() on "
     "the way to the loss. With activation checkpointing, pass use_reentrant=False.",
     not_reported="Frozen tensors. LoRA's first steps. An idle expert. An optimizer that steps copies of the weights.",
-    lies_in="steps",
+    lies_in="loop",
 )
 
 
