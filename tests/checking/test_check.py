@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import old_trainer
 import pytest
@@ -37,6 +39,8 @@ def test_an_honest_run_passes_every_probe_that_has_an_occasion(name, tmp_path):
     options = trainers.HONEST[name]
     micro_batches = options.get("args", {}).get("gradient_accumulation_steps", 1)
     skipped = tiny.codes_without_occasion(options.get("source", trainers.PADDED), micro_batches)
+    if name == "state space" and old_trainer.IS_VERSION_4:  # That Mamba decodes only with a cache_position.
+        skipped.add("cache-differs")
     for report in trainers.reports(tmp_path, **options):
         assert (report.verdict, set(report.skipped)) == ("undertrained", skipped)
 
@@ -164,8 +168,8 @@ def test_a_loss_that_is_wrong_in_training_alone(tmp_path):
         tmp_path, tiny.model(), compute_loss_func=ignores_the_count, args={"gradient_accumulation_steps": 4}
     )
     *_, finding = check(accumulating, SOURCE).findings
-    factor = "3.9997" if old_trainer.IS_VERSION_4 else "4.0000"  # Both are within the probe's own error.
-    assert f"In training, the Trainer reports {factor} times" in finding.evidence
+    factor = re.fullmatch(r"In training, the Trainer reports (\S+) times .*", finding.evidence)[1]
+    assert float(factor) == pytest.approx(4, abs=5e-4)
     (finding,) = check(tiny.trainer(tmp_path, tiny.model(), kind=DoubledStep), SOURCE).findings
     assert (finding.code, finding.is_proof) == ("loss-misreported", True)
 

@@ -112,11 +112,12 @@ class Averaging(tf.Trainer):
 
     def __init__(self, **options):
         super().__init__(**options)
-        self.total, self.average, self.noise = torch.zeros(()), copy.deepcopy(self.model), np.random.default_rng(0)
+        self.total, self.noise = torch.zeros(()), np.random.default_rng(0)
+        self.average = copy.deepcopy(self.model.get_output_embeddings())
 
     def training_step(self, model, *args, **kwargs):
         self.total += self.noise.random()
-        self.average.lm_head.weight.data.lerp_(model.lm_head.weight.data, 0.5)
+        self.average.weight.data.lerp_(model.get_output_embeddings().weight.data, 0.5)
         return super().training_step(model, *args, **kwargs)
 
 
@@ -175,7 +176,7 @@ def test_training_goes_on_as_if_there_had_been_no_check(set_up, tmp_path):
             if is_checked:
                 check(trainer, SOURCE)
             trainer.train()
-        return [tensor.tolist() for tensor in (*net.parameters(), trainer.total, trainer.average.lm_head.weight)]
+        return [tensor.tolist() for tensor in (*net.parameters(), trainer.total, trainer.average.weight)]
 
     assert outcome(True) == outcome(False)
 
