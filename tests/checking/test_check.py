@@ -169,7 +169,7 @@ def test_a_loss_that_is_wrong_in_training_alone(tmp_path):
     )
     *_, finding = check(accumulating, SOURCE).findings
     factor = re.fullmatch(r"In training, the Trainer reports (\S+) times .*", finding.evidence)[1]
-    assert float(factor) == pytest.approx(4, abs=5e-4)
+    assert float(factor) == pytest.approx(4, abs=5e-4 if old_trainer.IS_VERSION_4 else 0)
     (finding,) = check(tiny.trainer(tmp_path, tiny.model(), kind=DoubledStep), SOURCE).findings
     assert (finding.code, finding.is_proof) == ("loss-misreported", True)
 
