@@ -214,6 +214,10 @@ def test_nothing_is_written_to_the_users_folders(tmp_path, monkeypatch):
             self.save_model("final")
             return super().training_step(*args, **kwargs)
 
+        def _inner_training_loop(self, *args, **kwargs):
+            super()._inner_training_loop(*args, **kwargs)
+            self.model.save_pretrained("final")
+
         def log(self, logs, *args):
             (tmp_path / "log.txt").write_text(str(logs))
 

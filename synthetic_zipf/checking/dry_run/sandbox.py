@@ -12,8 +12,14 @@ from synthetic_zipf.checking.model.isolation import restoring_model, seed_everyt
 from synthetic_zipf.checking.model.snapshot import Snapshot
 
 _OUTPUT_METHODS = (
-    *("log", "save_model", "save_state", "save_metrics", "create_model_card", "push_to_hub"),
-    *("_save", "_save_checkpoint"),
+    "log",
+    "save_model",
+    "save_state",
+    "save_metrics",
+    "_save",
+    "_save_checkpoint",
+    "create_model_card",
+    "push_to_hub",
 )
 """A subclass may override these, or call them from its steps. They do nothing in the sandbox."""
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import Trainer, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
+from transformers import Trainer, TrainerCallback
 
 from synthetic_zipf.checking.calls.tensors import map_tensors
 from synthetic_zipf.checking.dry_run.first_epoch import read_first_epoch
@@ -77,7 +77,7 @@ def _train(trainer: Any, source: LanguageSource, progress: Progress) -> tuple[Re
 
     def noting_training_step(*args: Any, **kwargs: Any) -> Any:
         if len(logged) == _MAX_ATTEMPTS * trainer.args.gradient_accumulation_steps:
-            raise _EnoughAttempts
+            raise _EnoughSteps  # Every step was skipped, or the Trainer's own loop calls no callbacks.
         loss = training_step(*args, **kwargs)
         logged.append(loss.item())
         progress.refresh()
@@ -93,13 +93,13 @@ def _train(trainer: Any, source: LanguageSource, progress: Progress) -> tuple[Re
         trainer.args.max_steps = max(trainer.args.max_steps, _STEPS)
     trainer.args.num_train_epochs = max(trainer.args.num_train_epochs, _STEPS)
     trainer.add_callback(_StopAfterSteps(trainer.accelerator, progress.advance))
-    with Recorder(trainer.model, source) as recorder, suppress(_EnoughAttempts):
+    with Recorder(trainer.model, source) as recorder, suppress(_EnoughSteps):
         Trainer.train(trainer)  # Not a subclass's train(), which may save over the user's files.
     return recorder.record(), sum(logged) / sum(differentiated) if sum(differentiated) else None
 
 
-class _EnoughAttempts(Exception):
-    """Ends a run whose steps are all skipped, or whose own loop calls no callbacks."""
+class _EnoughSteps(Exception):
+    """Ends the run at once, so that nothing runs which would follow training, such as saving the model."""
 
 
 class _StopAfterSteps(TrainerCallback):
@@ -107,11 +107,12 @@ class _StopAfterSteps(TrainerCallback):
         self._accelerator, self._after_step = accelerator, after_step
         self._steps = 0
 
-    def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+    def on_step_end(self, *args: Any, **kwargs: Any) -> None:
         if not self._accelerator.optimizer_step_was_skipped:
             self._steps += 1
             self._after_step()
-        control.should_training_stop = self._steps >= _STEPS
+        if self._steps == _STEPS:
+            raise _EnoughSteps
 
 
 def _evaluate(trainer: Any, source: LanguageSource, batch: Any) -> MicroBatch | None:

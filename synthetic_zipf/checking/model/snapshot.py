@@ -23,6 +23,7 @@ _DICTS = (dict, OrderedDict, defaultdict, Counter)
 _COLLECTIONS = (list, set, deque)
 
 _SHARED_PACKAGES = ("numba.", "torch._", "torch.distributed.")
+"""Their objects belong to the process, or must stay in step with other processes."""
 
 _MAX_SEARCHED_ITEMS = 10_000
 """A longer list is taken for data. It is restored, but its items are not searched for more state."""

@@ -195,10 +195,10 @@ class Recorder:
     # The optimizer's step.
 
     def before_step(self, optimizer: Optimizer, has_closure: bool) -> None:
-        self._drop_failed_backward()
         if not (self._optimizers.knows(optimizer) or self._tensors.shares_any_with(optimizer)):
             self._foreign_steps += 1
             return
+        self._drop_failed_backward()
         if self._awaits_first_gradient:
             self._has_unseen_gradients |= self._tensors.any_has_gradient()
         # Where several optimizers share a model, the first has already ended the step.
