@@ -14,7 +14,7 @@ def advice(report: Report, views: Views, *, trained: bool | None) -> str:
     if report.verdict == "broken":
         return ""
     source = views.model.source
-    saw_steps = views.has(RowsView)  # That view is there just when some batch got a gradient.
+    saw_steps = views.has(RowsView)  # That view exists only if some batch got a gradient.
     scope = "" if saw_steps else "No training step was seen, so only the model was judged. "
     if report.verdict == "ok" and source.is_first_order:
         return f"{scope}This source is first-order: only Recall.tiny() shows that attention and positions work."

@@ -14,13 +14,11 @@ from synthetic_zipf.exports.manifest import SHARD_VERSION, Entry, Manifest, Shar
 from synthetic_zipf.exports.shards import Job, PlannedShard, bytes_per_row, plan_shards, shard_schema, staged_shards
 from synthetic_zipf.exports.workers import write_shards
 from synthetic_zipf.exports.workspace import files_under
-from synthetic_zipf.foundations.threads import thread_count
+from synthetic_zipf.foundations.threads import MAX_NUM_PROC, thread_count
 from synthetic_zipf.loading.description import describe
 from synthetic_zipf.parameters.numbers import check_whole
 from synthetic_zipf.sources import as_source
 from synthetic_zipf.sources.base import Source
-
-_MAX_NUM_PROC = 1024
 
 
 def export(
@@ -51,7 +49,7 @@ def export(
     source = as_source(source)
     name = source.config_name if name is None else name
     check_name(name)
-    threads = thread_count() if num_proc is None else check_whole("num_proc", num_proc, 1, _MAX_NUM_PROC)
+    threads = thread_count() if num_proc is None else check_whole("num_proc", num_proc, 1, MAX_NUM_PROC)
     if num_proc is not None and executor is not None:
         raise ValueError(f"num_proc={num_proc} cannot be combined with an executor: give only one.")
     if hasattr(executor, "get_executor"):

@@ -13,6 +13,9 @@ R = TypeVar("R")
 
 _MAX_THREADS = 8
 
+MAX_NUM_PROC = 1024
+"""The most threads that a user may ask for."""
+
 
 def thread_count() -> int:
     """How many threads one call may use: 1 inside a worker process or thread, and at most `OMP_NUM_THREADS`."""

@@ -9,14 +9,13 @@ import datasets
 from datasets.utils.info_utils import is_small_dataset
 
 from synthetic_zipf.foundations.refusals import unknown
+from synthetic_zipf.foundations.threads import MAX_NUM_PROC
 from synthetic_zipf.loading.builder import SyntheticZipf
 from synthetic_zipf.loading.cache import is_cached
 from synthetic_zipf.loading.source_tokenizer import resolve_source
 from synthetic_zipf.parameters.numbers import check_whole
 from synthetic_zipf.sources import SOURCES
 from synthetic_zipf.sources.base import Source
-
-_MAX_NUM_PROC = 1024
 
 
 def load_dataset(
@@ -46,7 +45,7 @@ def load_dataset(
     (100, 3)
     """
     source = _source(name_or_source, name, token, params)
-    num_proc = None if num_proc is None else check_whole("num_proc", num_proc, 1, _MAX_NUM_PROC)
+    num_proc = None if num_proc is None else check_whole("num_proc", num_proc, 1, MAX_NUM_PROC)
     splits = _splits_asked_for(source, split, streaming)
     _check_download_mode(download_mode)
     if streaming and num_proc is not None:

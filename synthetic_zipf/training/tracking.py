@@ -5,6 +5,7 @@ from typing import Any
 from synthetic_zipf.checking.model.refusals import causal_model, language_source
 from synthetic_zipf.foundations.refusals import needs_extra
 from synthetic_zipf.sources.base import Source
+from synthetic_zipf.training.check import is_trainer
 
 
 def track_entropy(trainer: Any, source: Source) -> None:
@@ -26,7 +27,7 @@ def track_entropy(trainer: Any, source: Source) -> None:
     with needs_extra("train"):
         from synthetic_zipf.training.callback import EntropyCallback
 
-    if not hasattr(trainer, "callback_handler"):
+    if not is_trainer(trainer):
         raise ValueError(f"track_entropy takes a Trainer, not a {type(trainer).__name__}.")
     source = language_source(source)
     causal_model(trainer.model, source)

@@ -72,7 +72,7 @@ def predicts_padding(model: ModelView) -> Evidence | None:
     source = model.source
     pad_is_real = source.draws_pad_id or source.pad_token_id == source.eos_token_id
     if not model.is_trained or source.packed or pad_is_real or model.predictions.real.all():
-        raise Skip("the model is untrained, or its rows have no padding that is told by its id")
+        raise Skip("the model is untrained, the rows have no padding, or the pad id is also a real token")
     real, pad_probability = model.predictions.real, model.predictions.pad_probability
     after_tokens, after_padding = pad_probability[real].mean(), pad_probability[~real].mean()
     true_share = (ahead(real, 1) == 0)[real].mean()  # Of the real tokens that padding follows.

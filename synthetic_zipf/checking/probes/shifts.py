@@ -31,7 +31,8 @@ def targets_do_not_follow(losses: LossView) -> Evidence | None:
         cure = "After labels.roll(-1, 1), set the last column to -100."
         return Evidence("Each row's last position is scored on its first token.", cure=cure)
 
-    count = _judged_targets(losses)
+    _skip_if_few_targets(losses)
+    count = _comparable_targets(losses)
     right = sum(int(loss.hits(1).sum()) for loss in losses.batches)
     if right >= tolerances.MOST * count or targets_are_too_far_ahead(losses):
         return None
@@ -44,12 +45,14 @@ def targets_do_not_follow(losses: LossView) -> Evidence | None:
     )
 
 
-def _judged_targets(losses: LossView) -> int:
-    """How many scored positions have a next token to compare with. Raises `Skip` if they are too few."""
-    count = sum(int(loss.comparable(1).sum()) for loss in losses.batches)
-    if count < tolerances.MIN_TOKENS:
+def _comparable_targets(losses: LossView) -> int:
+    """How many scored positions have a next token to compare with."""
+    return sum(int(loss.comparable(1).sum()) for loss in losses.batches)
+
+
+def _skip_if_few_targets(losses: LossView) -> None:
+    if _comparable_targets(losses) < tolerances.MIN_TOKENS:
         raise Skip("too few scored positions have a next token in the same row")
-    return count
 
 
 def _wraps_around(losses: LossView) -> bool:
@@ -84,7 +87,7 @@ LABELS_SHIFTED_TWICE = Fault(
 @LABELS_SHIFTED_TWICE.probe(LossView)
 def targets_are_too_far_ahead(losses: LossView) -> Evidence | None:
     """The gradient at the logits shows each target."""
-    _judged_targets(losses)
+    _skip_if_few_targets(losses)
     for distance in range(2, max(TARGET_DISTANCES) + 1):
         if losses.scores_token_at(distance):
             return Evidence(f"The loss scores each position's logits on the token {distance} places ahead.")

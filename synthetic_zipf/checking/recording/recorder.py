@@ -203,8 +203,8 @@ class Recorder:
             self._has_unseen_gradients |= self._tensors.any_has_gradient()
         # Where several optimizers share a model, the first has already ended the step.
         follows_another = bool(self._steps.updated) and not self._step_has_gradient and not has_closure
-        fingerprint = None if follows_another or self._backward else self._tensors.fingerprint()
-        self._optimizers.note_step(optimizer, self._steps.count, fingerprint)
+        checksum = None if follows_another or self._backward else self._tensors.checksum_of_sample()
+        self._optimizers.note_step(optimizer, self._steps.count, checksum)
         if not has_closure and self._backward is None:  # A closure has yet to compute the gradient.
             self._steps.note_update()
 

@@ -15,7 +15,7 @@ from synthetic_zipf.checking.torch_internals import in_place_edits, leaf_of
 from synthetic_zipf.sampling.draws import Floats
 
 _CHECKSUM_CHUNK = 1 << 20
-_FINGERPRINT_VALUES = 1 << 12
+_SAMPLE_VALUES = 1 << 12
 
 
 class TrainableTensors:
@@ -88,9 +88,9 @@ class TrainableTensors:
     def checksum_of_largest(self) -> int:
         return int(_checksum(self._largest))
 
-    def fingerprint(self) -> Tensor:
+    def checksum_of_sample(self) -> Tensor:
         """A checksum of a few weights. It is cheap enough for every step, and returns when a checkpoint is loaded."""
-        return _checksum(local_numbers(self._largest_dense).reshape(-1)[:_FINGERPRINT_VALUES])
+        return _checksum(local_numbers(self._largest_dense).reshape(-1)[:_SAMPLE_VALUES])
 
     def remember_values(self) -> None:
         """Notes the values of each tensor that is new, for `changed`."""
