@@ -13,6 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from synthetic_zipf.checking import judge, probes, tolerances
+from synthetic_zipf.checking.calls.call import Grid
 from synthetic_zipf.checking.loss.at_logits import read_at_logits
 from synthetic_zipf.checking.probes import FAULTS, SILENCES
 from synthetic_zipf.checking.rows.hashing import WindowHashes, row_hashes
@@ -31,7 +32,7 @@ def test_a_gradient_gives_back_the_targets_and_the_weight_of_its_loss(seed, voca
     loss = F.cross_entropy(logits.transpose(1, 2), targets, label_smoothing=smoothing)
     (weight * (loss + z_loss * logits.logsumexp(-1).square().mean())).backward()
 
-    reading = read_at_logits(logits, logits.grad, (3, 9))
+    reading = read_at_logits(logits, logits.grad, Grid(3, 9))
     assert np.where(reading.scored, reading.targets, -100).tolist() == targets.tolist()
     assert (reading.has_even_weights, reading.total_weight) == (True, pytest.approx(weight, rel=1e-4))
 

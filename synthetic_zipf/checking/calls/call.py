@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -20,12 +20,21 @@ _LABEL_SHIFTS = (0, 1, 2, -1)
 """How many places ahead of the ids a loop may put its labels, rightly or by mistake."""
 
 
+class Grid(NamedTuple):
+    """The positions of a call that have logits."""
+
+    rows: int
+    width: int
+    is_time_major: bool = False
+    """Whether the model has its positions on the first axis, and its rows on the second."""
+
+
 @dataclass(frozen=True)
 class Convention:
     """How a call gives its logits. By default it returns them as (rows, positions, vocabulary)."""
 
-    logits_go_to_loss: bool = False
-    """It returns only a loss, so the logits have to be caught on their way into `cross_entropy`."""
+    logits_at: Literal["result", "loss", "last module"] = "result"
+    """If it returns only a loss, the logits are caught as they go into that loss, or as they leave an inner module."""
     drops_last_token: bool = False
     """It keeps each row's last token as a label, and has no logits there."""
     is_vocabulary_first: bool = False
@@ -42,6 +51,8 @@ class Call:
     keywords: dict[str, Any]
     autocast: torch.dtype | None = None
     convention: Convention = Convention()
+    transposed: frozenset[str] = frozenset()
+    """The arguments that the model takes as (positions, rows). Here they are kept as (rows, positions)."""
 
     @classmethod
     def of(cls, module: str, parameters: list[str], args: tuple[Any, ...], kwargs: dict[str, Any]) -> "Call":
@@ -76,6 +87,11 @@ class Call:
     def ids(self) -> Ids:
         """The tokens that have logits, as (rows, positions)."""
         return self._as_array(self.ids_tensor)
+
+    @property
+    def grid(self) -> Grid:
+        rows, width = self.ids_tensor.shape
+        return Grid(rows, width - self.convention.drops_last_token, bool(self.transposed))
 
     @cached_property
     def per_token(self) -> dict[str, Ids]:
@@ -145,6 +161,12 @@ class Call:
         return replace(
             self, positional=map_tensors(self.positional, change), keywords=map_tensors(self.keywords, change)
         )
+
+    def as_time_major(self) -> "Call":
+        """The same call, for a model that takes its ids as (positions, rows)."""
+        shape = self.ids_tensor.shape
+        names = frozenset(name for name, x in self.tensors.items() if x.shape == shape and _is_integer(x))
+        return replace(self.map(lambda name, tensor: tensor.T if name in names else tensor), transposed=names)
 
     def with_arrays(self, arrays: Mapping[Any, NDArray[Any]]) -> "Call":
         """With new values, of any shape, for some arguments. Each keeps its type and device."""

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from synthetic_zipf.checking.calls.call import Grid
 from synthetic_zipf.sources.language import LanguageSource
 
 
@@ -11,11 +12,13 @@ def min_logits(source: LanguageSource) -> int:
     return int(source.vocabulary.ids[-1]) + 1
 
 
-def by_position(tensor: Tensor, shape: tuple[int, ...]) -> Tensor | None:
-    """A view of `tensor` as (rows, positions, anything), for ids of `shape`. None if it has no such form."""
-    rows, width = shape
+def by_position(tensor: Tensor, grid: Grid) -> Tensor | None:
+    """A view of `tensor` as (rows, positions, anything). None if it has no such form."""
+    rows, width, is_time_major = grid
     if tensor.ndim == 2 and len(tensor) == rows * width:  # Flattened for a loss.
-        return torch.unflatten(tensor, 0, shape)
+        tensor = torch.unflatten(tensor, 0, (width, rows) if is_time_major else (rows, width))
+    if is_time_major and tensor.shape[:2] == (width, rows):
+        tensor = tensor.transpose(0, 1)
     if tensor.ndim != 3 or len(tensor) != rows:
         return None
     is_transposed = tensor.shape[2] == width and tensor.shape[1] != width and not tensor.is_contiguous()
@@ -26,12 +29,12 @@ def by_position(tensor: Tensor, shape: tuple[int, ...]) -> Tensor | None:
     return tensor[:, -width:]  # Prompt tuning puts virtual tokens first.
 
 
-def logit_names(results: dict[str, Tensor], shape: tuple[int, ...], min_size: int) -> list[str]:
-    """The results that might score a vocabulary at every position of ids of `shape`."""
+def logit_names(results: dict[str, Tensor], grid: Grid, min_size: int) -> list[str]:
+    """The results that might score a vocabulary at every position of `grid`."""
     candidates = ["logits"] if "logits" in results else [name for name in results if "hidden" not in name]
     names = []
     for name in candidates:
-        scores = by_position(results[name], shape)
+        scores = by_position(results[name], grid)
         if scores is not None and scores.is_floating_point() and scores.shape[-1] >= min_size:
             names.append(name)
     return names

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from synthetic_zipf.checking.calls.call import Grid
 from synthetic_zipf.checking.calls.logits import by_position
 from synthetic_zipf.checking.calls.tensors import floats
 from synthetic_zipf.checking.loss.fit import Candidate, LossReading, fit_gradient
@@ -14,11 +15,11 @@ _SAMPLED_IDS = 32
 """Three unknowns need only a few of the vocabulary's columns."""
 
 
-def read_at_logits(logits: Tensor, gradient: Tensor, shape: tuple[int, ...], *, is_intact: bool = True) -> LossReading:
-    """For ids of `shape`. `is_intact` is false if the logits were changed in place after the model returned them."""
+def read_at_logits(logits: Tensor, gradient: Tensor, grid: Grid, *, is_intact: bool = True) -> LossReading:
+    """`is_intact` is false if the logits were changed in place after the model returned them."""
     rounding = max(torch.finfo(logits.dtype).eps, torch.finfo(gradient.dtype).eps)
-    scores = by_position(logits.detach(), shape)
-    gradients = by_position(_laid_out_like(logits, gradient.detach()), shape)
+    scores = by_position(logits.detach(), grid)
+    gradients = by_position(_laid_out_like(logits, gradient.detach()), grid)
     assert scores is not None
     assert gradients is not None
     vocab_size = scores.shape[-1]
@@ -26,7 +27,7 @@ def read_at_logits(logits: Tensor, gradient: Tensor, shape: tuple[int, ...], *, 
     # The target has the lowest gradient, unless the model is already sure of it. Then it has the highest logit.
     likely_targets = torch.stack([gradients.argmin(-1), scores.argmax(-1)], -1)
     sample = torch.linspace(0, vocab_size - 1, min(vocab_size, _SAMPLED_IDS), device=scores.device).long()
-    columns = torch.cat([likely_targets, sample.expand(*shape, -1)], -1)
+    columns = torch.cat([likely_targets, sample.expand(grid.rows, grid.width, -1)], -1)
     ids = columns.cpu().numpy()
     normalisers = torch.stack([row.float().logsumexp(-1, keepdim=True) for row in scores])  # By row, to save memory.
     log_softmax = floats(scores.gather(-1, columns)) - floats(normalisers)

@@ -30,7 +30,7 @@ class LiveReader:
             if self.output_layer is not None:
                 return _read_at_hidden_states(self.result, gradient.detach(), self.output_layer, self.call)
             is_intact = in_place_edits(self.result) == self.edits_at_return
-            return read_at_logits(self.result, gradient, self.call.ids.shape, is_intact=is_intact)
+            return read_at_logits(self.result, gradient, self.call.grid, is_intact=is_intact)
         except torch.OutOfMemoryError:
             return None
 
@@ -40,9 +40,9 @@ def live_readers(model: nn.Module, call: Call, results: dict[str, Tensor], min_l
     output_layer = None if "logits" in results else output_layer_beside(model, call.module, min_logits)
     if output_layer is not None:  # The loop called the model's body, and applies the output layer itself.
         names = list(results)[:1]
-    elif not (names := logit_names(results, call.ids.shape, min_logits)):
+    elif not (names := logit_names(results, call.grid, min_logits)):
         call = replace(call, convention=Convention(drops_last_token=True))
-        names = logit_names(results, call.ids.shape, min_logits)
+        names = logit_names(results, call.grid, min_logits)
     return {
         name: LiveReader(call, results[name].detach(), in_place_edits(results[name]), output_layer) for name in names
     }
@@ -50,8 +50,8 @@ def live_readers(model: nn.Module, call: Call, results: dict[str, Tensor], min_l
 
 def _read_at_hidden_states(result: Tensor, gradient: Tensor, layer: nn.Linear, call: Call) -> LossReading | None:
     """The gradient at the output layer's input is the gradient at the logits, times that layer's weight."""
-    states = by_position(result, call.ids.shape)
-    gradients = by_position(gradient.reshape(result.shape), call.ids.shape)
+    states = by_position(result, call.grid)
+    gradients = by_position(gradient.reshape(result.shape), call.grid)
     is_sharded = hasattr(layer.weight, "to_local")
     if states is None or gradients is None or states.shape[-1] != layer.in_features or is_sharded:
         return None

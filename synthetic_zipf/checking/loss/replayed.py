@@ -37,7 +37,7 @@ def read_by_replay(
         if logits is not None and logits.requires_grad:
             on_gradient(
                 logits,
-                lambda gradient: at_logits.append(read_at_logits(logits, gradient, call.ids.shape)),
+                lambda gradient: at_logits.append(read_at_logits(logits, gradient, call.grid)),
                 before_casts=True,
             )
         results = tensors_in(output.returned)
@@ -58,7 +58,7 @@ def _read_at_module(
     """For a fused loss, which makes no logits: fits the `gradient` that it gave to the result of module `name`."""
 
     def as_array(tensor: Tensor) -> Floats:
-        positions = by_position(tensor, call.ids.shape)
+        positions = by_position(tensor, call.grid)
         assert positions is not None
         return floats(positions)
 
@@ -99,7 +99,7 @@ def _hidden_states(replayer: Replayer, call: Call) -> Iterator[dict[str, Tensor]
         if not (isinstance(result, Tensor) and result.requires_grad):
             return
         is_passed_on = any(result is state for state in states.values())  # From an inner module.
-        if by_position(result, call.ids.shape) is not None and not is_passed_on:
+        if by_position(result, call.grid) is not None and not is_passed_on:
             states.pop(name, None)  # A module that runs again moves to the end.
             states[name] = result
 

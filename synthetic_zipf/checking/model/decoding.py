@@ -27,8 +27,11 @@ class Decoder:
     cache_name: str
 
     @classmethod
-    def of(cls, replayer: Replayer, ids: Ids, autocast: torch.dtype | None) -> "Decoder":
-        """For the outermost module that takes a cache. It may be an inner one, as an adapter hides that argument."""
+    def of(cls, replayer: Replayer, ids: Ids, like: Call) -> "Decoder":
+        """For the outermost module that takes a cache. It may be an inner one, as an adapter hides that argument.
+
+        The autocast and the order of the axes are those of the call `like`.
+        """
         for name, module in replayer.model.named_modules():
             parameters = forward_parameters(module)
             cache_name = next((name for name in _CACHE_NAMES if name in parameters), None)
@@ -40,8 +43,9 @@ class Decoder:
             keywords: dict[str, Any] = {ids_name: torch.from_numpy(ids).to(replayer.device)}
             if "use_cache" in parameters or hasattr(getattr(module, "config", None), "use_cache"):
                 keywords["use_cache"] = False
-            return cls(replayer, Call(name, {}, keywords, autocast), cache_name)
-        raise Skip(f"the model takes no argument named {', '.join(_CACHE_NAMES[:-1])} or {_CACHE_NAMES[-1]}")
+            transposed = frozenset([ids_name] if like.transposed else [])
+            return cls(replayer, Call(name, {}, keywords, like.autocast, transposed=transposed), cache_name)
+        raise Skip(f"only a cache named {', '.join(_CACHE_NAMES[:-1])} or {_CACHE_NAMES[-1]} can be tried")
 
     def logits_after(self, prompt_length: int) -> Tensor:
         """The logits of the tokens after the prompt. For each one, the model gets only that token and the cache."""

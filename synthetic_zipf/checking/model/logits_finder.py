@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -50,7 +51,8 @@ class LogitsFinder:
         on_whole_model: list[_Rewrite] = [_whole_model_without_labels, self._whole_model_with_labels]
         if output_layer_beside(self._replayer.model, call.module, self._replayer.min_logits):
             return [*on_whole_model, _unchanged]  # The loop called only the body, which gives hidden states.
-        return [_unchanged, _without_labels, *on_whole_model, _catching_logits_at_loss]
+        inside = [partial(_with_convention, logits_at=place) for place in ("loss", "last module")]
+        return [_unchanged, _without_labels, *on_whole_model, *inside]
 
     def _whole_model_with_labels(self, call: Call) -> Call:
         """Without labels, some models fail, and some give only the last position's logits."""
@@ -122,11 +124,7 @@ def _whole_model_without_labels(call: Call) -> Call:
     return replace(_without_labels(call), module="")
 
 
-def _catching_logits_at_loss(call: Call) -> Call:
-    return _with_convention(call, logits_go_to_loss=True)
-
-
-def _with_convention(call: Call, **changes: bool) -> Call:
+def _with_convention(call: Call, **changes: Any) -> Call:
     return replace(call, convention=replace(call.convention, **changes))
 
 

@@ -1,7 +1,7 @@
 """Makes a model's calls again, under control: in either mode, without the usual dropout, from the same random state."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -22,6 +22,14 @@ from synthetic_zipf.sources.language import LanguageSource
 MODEL_ERRORS = (AssertionError, AttributeError, LookupError, RuntimeError, StopIteration, TypeError, ValueError)
 """What a model raises when it does not take a call."""
 
+_NORMALISERS = (
+    F.cross_entropy,
+    F.log_softmax,
+    torch.log_softmax,
+    Tensor.log_softmax,
+    torch.logsumexp,
+    Tensor.logsumexp,
+)
 _MATRIX_PRODUCTS = (F.linear, torch.matmul, Tensor.matmul, Tensor.__matmul__)
 
 ModuleTap = Callable[[str, nn.Module, tuple[Any, ...], Any], Any]
@@ -32,8 +40,10 @@ class Output(NamedTuple):
     """What one forward pass gave."""
 
     returned: Any
-    cross_entropy_input: Tensor | None
-    """What went into the last call of `F.cross_entropy`."""
+    loss_input: Tensor | None
+    """What last went into `F.cross_entropy`, or into the softmax of a hand-written loss."""
+    last_module_result: Tensor | None
+    """Of those with three axes. It is looked for only if the call's logits are there."""
     last_product_input: Tensor | None
     """What went into the last matrix product, which is usually the output layer."""
 
@@ -76,24 +86,35 @@ class Replayer:
 
     def run(self, call: Call, *, dropout: bool = False) -> Output:
         """Calls the model. Use it inside `mode`."""
-        call = call.map(lambda _, tensor: tensor.clone())  # A model may write into its arguments.
-        with _Interceptor(self.device.type, dropout=dropout, autocast=self.allows_autocast) as interceptor:
-            returned = self.module_of(call)(*call.positional.values(), **call.keywords)
+        given = call.map(lambda name, tensor: _copy(tensor.T if name in call.transposed else tensor))
+        last_result: Tensor | None = None
+
+        def note_result(name: str, module: nn.Module, args: Any, result: Any) -> None:
+            nonlocal last_result
+            if isinstance(result, Tensor) and result.ndim == 3:
+                last_result = result
+
+        with (
+            self.tapping(note_result) if call.convention.logits_at == "last module" else nullcontext(),
+            _Interceptor(self.device.type, dropout=dropout, autocast=self.allows_autocast) as interceptor,
+        ):
+            returned = self.module_of(call)(*given.positional.values(), **given.keywords)
         self._after_pass()
-        return Output(returned, interceptor.cross_entropy_input, interceptor.last_product_input)
+        return Output(returned, interceptor.loss_input, last_result, interceptor.last_product_input)
 
     def module_of(self, call: Call) -> nn.Module:
         return unwrapped(self._modules[call.module])
 
     def find_logits(self, output: Output, call: Call) -> Tensor | None:
         """The tensor that holds the logits by the call's convention, in the shape that the model gave it."""
-        if call.convention.logits_go_to_loss:
-            results = tensors_in({"logits": output.cross_entropy_input})
-        else:
+        if call.convention.logits_at == "result":
             results = tensors_in(output.returned)
+        else:
+            caught = output.loss_input if call.convention.logits_at == "loss" else output.last_module_result
+            results = {} if caught is None or caught is output.last_product_input else {"logits": caught}
         if call.convention.is_vocabulary_first:
             results = {name: x.transpose(1, 2).contiguous() for name, x in results.items() if x.ndim == 3}
-        candidates = [results[name] for name in logit_names(results, call.ids.shape, self.min_logits)]
+        candidates = [results[name] for name in logit_names(results, call.grid, self.min_logits)]
         # Hidden states can be as wide as a small vocabulary. They go into the last product, and logits come out of it.
         preferred = [tensor for tensor in candidates if tensor is not output.last_product_input]
         return next(iter(preferred or candidates), None)
@@ -101,7 +122,7 @@ class Replayer:
     def logits_in(self, output: Output, call: Call) -> Tensor:
         """The logits as (rows, positions, vocabulary). Raises a `ValueError` that says why there are none."""
         found = self.find_logits(output, call)
-        logits = None if found is None else by_position(found, call.ids.shape)
+        logits = None if found is None else by_position(found, call.grid)
         if logits is None:
             raise self._no_logits(output, call)
         return logits
@@ -127,6 +148,11 @@ class Replayer:
         )
 
 
+def _copy(argument: Tensor) -> Tensor:
+    """A model may write into its arguments."""
+    return argument.clone(memory_format=torch.contiguous_format)
+
+
 class _Interceptor(TorchFunctionMode):
     """Sees each torch function of a pass, and changes three things.
 
@@ -138,7 +164,7 @@ class _Interceptor(TorchFunctionMode):
 
     def __init__(self, device_type: str, *, dropout: bool, autocast: bool) -> None:
         self._device_type, self._allows_dropout, self._allows_autocast = device_type, dropout, autocast
-        self.cross_entropy_input: Tensor | None = None
+        self.loss_input: Tensor | None = None
         self.last_product_input: Tensor | None = None
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -149,10 +175,10 @@ class _Interceptor(TorchFunctionMode):
             return args[0]
         if func is F.scaled_dot_product_attention and "dropout_p" in kwargs and not self._allows_dropout:
             kwargs = kwargs | {"dropout_p": 0.0}
-        if func is F.cross_entropy and args:
-            self.cross_entropy_input = args[0]
-            if not torch.is_grad_enabled() and kwargs.get("reduction") != "none":
-                return args[0].new_ones(())  # Only the logits are wanted, and the loss can cost as much as they do.
+        if func in _NORMALISERS and args:
+            self.loss_input = args[0]
+        if func is F.cross_entropy and args and not torch.is_grad_enabled() and kwargs.get("reduction") != "none":
+            return args[0].new_ones(())  # Only the logits are wanted, and the loss can cost as much as they do.
         if func in _MATRIX_PRODUCTS and args:
             self.last_product_input = args[0]
         return func(*args, **kwargs)

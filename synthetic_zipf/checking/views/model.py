@@ -131,6 +131,6 @@ class ModelView:
 
     def logits_with_and_without_cache(self, documents: Ids, prompt_length: int) -> tuple[Floats, Floats]:
         """Of the tokens after the prompt. Raises `Skip` if the model has no cache that we can use."""
-        decoder = Decoder.of(self._replayer, documents, self.template.call.autocast)
+        decoder = Decoder.of(self._replayer, documents, self.template.call)
         without_cache = self.comparer.logits(decoder.call)[:, prompt_length:]
         return self.comparer.comparable(decoder.logits_after(prompt_length)), without_cache
