@@ -6,12 +6,14 @@ view. Each part below imports only the parts after it.
     judge        runs the probes, and writes the report
     dry_run/     records a few steps of a Trainer for `check`, and undoes them
     probes/      the faults, with the probes that find them: add yours here
+    unjudgeable  refuses a run that no probe could judge
     views/       what a probe may look at: the model, the losses, the steps or the rows
     recording/   the hooks on a running loop, and the record that they leave
     loss/        from a gradient to each position's target and weight
     rows/        which of the source's rows a batch holds
     model/       the model under test: its logits for given tokens, and which tokens influence which
     calls/       one call of a model: its arguments, its padding and documents, and its logits
+    figures/     the table of a run's steps, its plot, and the comparison of two runs
 
 `tolerances` has the thresholds that decide a verdict, and `torch_internals` each private name of torch.
 """

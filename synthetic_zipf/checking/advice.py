@@ -7,19 +7,21 @@ from synthetic_zipf.checking.report import Report
 from synthetic_zipf.checking.views.build import Views
 from synthetic_zipf.checking.views.history import History
 from synthetic_zipf.checking.views.losses import LossView
-from synthetic_zipf.checking.views.rows import RowsView
+from synthetic_zipf.checking.views.steps import StepsView
 
 
 def advice(report: Report, views: Views, *, trained: bool | None) -> str:
     if report.verdict == "broken":
         return ""
     source = views.model.source
-    saw_steps = views.has(RowsView)  # That view exists only if some batch got a gradient.
+    saw_steps = views.has(StepsView) and bool(views.get(StepsView).detailed)
     scope = "" if saw_steps else "No training step was seen, so only the model was judged. "
     if report.verdict == "ok" and source.is_first_order:
         return f"{scope}This source is first-order: only Recall.tiny() shows that attention and positions work."
     if report.verdict == "ok":
-        return f"{scope}A pass holds for this model size and this data. It says nothing about real text."
+        return (
+            f"{scope}A pass holds for this model size, this data and the steps that were seen, and not for real text."
+        )
     if saw_steps and not views.has(LossView):
         return (
             "No fault was found, but the loss is not a cross-entropy of the model's logits. If it is meant to be, "

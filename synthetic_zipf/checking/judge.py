@@ -1,31 +1,71 @@
 """Runs the probes of every fault over a model and its record, and writes the report."""
 
+from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from synthetic_zipf.checking.advice import advice
 from synthetic_zipf.checking.model.replayer import Replayer
-from synthetic_zipf.checking.probes import FAULTS, SILENCES
+from synthetic_zipf.checking.probes import CODES, FAULTS, SILENCES
 from synthetic_zipf.checking.probes.fault import Evidence, Fault, Probe
 from synthetic_zipf.checking.progress import Progress
 from synthetic_zipf.checking.recording.record import Record, TrainerFacts
 from synthetic_zipf.checking.report import Finding, Report
 from synthetic_zipf.checking.skip import Doubt, Skip
+from synthetic_zipf.checking.tolerances import MIN_GAP_CLOSED
+from synthetic_zipf.checking.unjudgeable import refuse_record
 from synthetic_zipf.checking.views.build import Views, build_views
+from synthetic_zipf.foundations.refusals import not_allowed, unknown
+from synthetic_zipf.parameters.numbers import check_real
 from synthetic_zipf.sources.language import LanguageSource
 
 
-def judge(model: Any, source: LanguageSource, record: Record, *, trained: bool | None, min_gap_closed: float) -> Report:
-    _refuse_failed_record(record)
-    findings: list[Finding] = []
+@dataclass(frozen=True)
+class Criteria:
+    """What the user asks of a verdict. `of` checks it."""
+
+    trained: bool | None
+    min_gap_closed: float
+    allow: tuple[str, ...]
+    require: tuple[str, ...]
+
+    @classmethod
+    def of(
+        cls,
+        *,
+        trained: bool | None = None,
+        min_gap_closed: float = MIN_GAP_CLOSED,
+        allow: Iterable[str] = (),
+        require: Iterable[str] = (),
+    ) -> "Criteria":
+        allow, require = _codes("allow", allow), _codes("require", require)
+        if both := [code for code in allow if code in require]:
+            raise ValueError(f"{both[0]} is both allowed and required: choose one.")
+        return cls(trained, check_real("min_gap_closed", min_gap_closed, 0, 1), allow, require)
+
+
+def _codes(name: str, given: Iterable[str]) -> tuple[str, ...]:
+    if not isinstance(given, Iterable):
+        raise not_allowed(name, given, "a list of codes")
+    codes = (given,) if isinstance(given, str) else tuple(given)
+    for code in codes:
+        if code not in CODES:
+            raise unknown("code", code, CODES)
+    return tuple(dict.fromkeys(codes))
+
+
+def judge(model: Any, source: LanguageSource, record: Record, criteria: Criteria) -> Report:
+    refuse_record(model, source, record)
+    found: list[Finding] = []
+    noted: list[Finding] = []
     skips: dict[str, Skip] = {}
     passed: list[str] = []
     with Progress("Probing", len(FAULTS)) as progress, Replayer(model, source, progress.refresh) as replayer:
-        views = build_views(replayer, source, record, trained=trained)
+        views = build_views(replayer, source, record, trained=criteria.trained)
         for fault in FAULTS:
             try:
-                _skip_if_silenced(fault, findings)
+                _skip_if_silenced(fault, found, criteria.allow)
                 evidence = _allow_for_code_left_out(fault, _look_for(fault, views), record.trainer)
             except Skip as skip:
                 skips[fault.code] = skip
@@ -33,7 +73,8 @@ def judge(model: Any, source: LanguageSource, record: Record, *, trained: bool |
                 if evidence is None:
                     passed.append(fault.code)
                 else:
-                    findings.append(Finding(fault.code, evidence.text, evidence.is_proof, evidence.cure or fault.cure))
+                    finding = Finding(fault.code, evidence.text, evidence.is_proof, evidence.cure or fault.cure)
+                    (noted if evidence.is_note else found).append(finding)
             progress.advance()
         score = views.model.score
     report = Report(
@@ -42,29 +83,21 @@ def judge(model: Any, source: LanguageSource, record: Record, *, trained: bool |
         floor_nats=score.true,
         unigram_nats=score.unigram,
         gap_closed=score.gap_closed(source),
-        min_gap_closed=min_gap_closed,
-        findings=findings,
+        min_gap_closed=criteria.min_gap_closed,
+        findings=[finding for finding in found if finding.code not in criteria.allow],
+        notes=[*noted, *(finding for finding in found if finding.code in criteria.allow)],
         skipped={code: str(skip) for code, skip in skips.items()},
         passed=passed,
-        doubts=[code for code, skip in skips.items() if isinstance(skip, Doubt)],
+        doubts=[code for code, skip in skips.items() if isinstance(skip, Doubt) and code not in criteria.allow],
+        required=list(criteria.require),
     )
-    return replace(report, advice=advice(report, views, trained=trained))
+    return replace(report, advice=advice(report, views, trained=criteria.trained))
 
 
-def _refuse_failed_record(record: Record) -> None:
-    if record.error:
-        raise RuntimeError(f"The run could not be recorded, so there is no verdict.\n{record.error}")
-    if record.has_unseen_gradients and not record.steps:
-        raise ValueError(
-            "The model was trained, but no call of it on token ids was seen. Call model(ids), without .forward or "
-            "inputs_embeds. After torch.compile, watch the module that it returns."
-        )
-
-
-def _skip_if_silenced(fault: Fault, findings: list[Finding]) -> None:
-    for finding in findings:
-        if fault.code in SILENCES.get(finding.code, ()):
-            raise Skip(f"fix {finding.code} first")
+def _skip_if_silenced(fault: Fault, found: list[Finding], allowed: tuple[str, ...]) -> None:
+    for code in (finding.code for finding in found):
+        if fault.code in SILENCES.get(code, ()):
+            raise Skip(f"{code} would set off the probe too" if code in allowed else f"fix {code} first")
 
 
 def _look_for(fault: Fault, views: Views) -> Evidence | None:

@@ -153,6 +153,16 @@ ZERO_GRADIENT_STEPS = 16
 """Each zero-initialised layer, and a warm-up from 0, keeps the gradient from the layers below for one more step."""
 PASSES_WITHOUT_STEP = 16
 """A run that ends after this many backward passes and no step has forgotten to step."""
+MIN_STALLED_STEPS = 16
+"""A schedule touches 0 for a step or two. A warm-up that is stepped once an epoch stays there, and so may a decay."""
+MIN_GRADIENT_THAT_MATTERS = 1e-4
+"""A tensor with less than this share of the whole gradient has only rounding, as the bias of attention's keys does."""
+MAX_CLIPPED_FACTOR = 0.999
+"""Rounding changes a gradient's norm by less."""
+MAX_FACTOR_SPREAD = 0.01
+"""Clipping by norm multiplies every tensor by one factor, to within the rounding of bfloat16."""
+MIN_CLIPPING_NORM = 0.01
+"""Nobody clips gradients to a smaller norm. The usual 1, divided by a gradient scaler's scale, is smaller."""
 
 # ---- Recognising rows
 
@@ -168,8 +178,23 @@ POOL_SHARE = 0.9
 """The share of a dataset that a sampler is taken to draw from. A loop may hold the rest out."""
 ONE_PASS_POOL_FACTOR = 20
 """A sampler that gives no index twice is allowed a twentieth of the repeats of replacement, for twins by chance."""
+MIN_TRAINED_SHARE = 0.1
+"""A set that is held out shares fewer of its documents with training, even where short ones agree by chance."""
 MIN_EPOCH_STEPS = 1.5
 """Fewer distinct documents than this many steps hold are one batch that comes again, and not an epoch."""
+
+# ---- Whether batches are the source's rows, by short runs of their tokens
+
+MIN_RUNS = 16
+"""Fewer could all be found, or all be missed, by chance."""
+MAX_CHANCE_RUN_SHARE = 0.05
+"""Runs of a length count only if the splits hold no more than this share of the runs in held-out rows."""
+MIN_FOUND_RUN_SHARE = 0.15
+"""Well above chance, and still reached when one token in five has been replaced."""
+MIN_DRAWN_SHARE = 0.1
+"""Masks and templates leave more of a row's tokens than this to the source."""
+MIN_OTHER_IDS_NATS = 0.02
+"""A smaller change in the mean surprise of a token would hardly move the floor."""
 
 # ---- Other tasks than next-token prediction
 
@@ -181,3 +206,20 @@ TRANSPOSED_MARGIN_NATS = 20
 """A small batch may favour either direction by less, through chance."""
 MAX_MASKED_SHARE = 0.6
 """Masked models hide 15 to 50% of the tokens."""
+
+# ---- Comparing two runs. A difference is relative to the larger figure. `scripts/check_pairs.py` tries these.
+
+MIN_JUMP = 3e-5
+"""Float32 sums in another order differ by about 1e-6. A mean of means moves the gradient by 4e-4 or more."""
+JUMP_ROUNDINGS = 1
+"""The same in half precision."""
+MIN_UPDATE_JUMP = 1e-3
+"""Adam turns a gradient of pure rounding into a full step, so the update is noisier than the gradient."""
+JUMP_FACTOR = 100
+"""One honest step seldom multiplies the worst difference so far by more than 25."""
+MAX_DRIFT = 3e-3
+"""Past this, a jump would have to be a third of the figure, which honest runs that have drifted apart also show."""
+MAX_RATE_ERROR = 1e-6
+"""A schedule may compute each rate from the last, or keep it in float32."""
+ZERO_RATE = 1e-15
+"""Where a schedule ends at 0, rounding may leave this much."""

@@ -124,6 +124,22 @@ def leaf_of(node: Any) -> Tensor | None:
     return getattr(node, "variable", None)
 
 
+def gradient_types(node: Any) -> set[torch.dtype]:
+    """The types of the tensors that a node of the autograd graph made. It is empty if torch no longer tells."""
+    return {getattr(given, "dtype", torch.float32) for given in getattr(node, "_input_metadata", ())}
+
+
+def default_store() -> Any:
+    """The key-value store through which the processes found each other. Raises if torch no longer gives it."""
+    return torch.distributed.distributed_c10d._get_default_store()
+
+
+def pending_loss_scale(optimizer: torch.optim.Optimizer) -> float:
+    """What the gradients are still multiplied by. A `GradScaler` leaves it to a fused optimizer to unscale them."""
+    scale = getattr(optimizer, "grad_scale", None)
+    return float(scale) if isinstance(scale, Tensor) else 1.0
+
+
 def running_loss_scale() -> float:
     """The scale of the `GradScaler` whose `step` is on the call stack, or 1.
 

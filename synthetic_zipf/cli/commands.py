@@ -1,4 +1,7 @@
-"""The command's entry point. Each subcommand is a module with `add_arguments` and `run`, imported only when used."""
+"""The command's entry point. Each subcommand is a module with `add_arguments` and `run`, imported only when used.
+
+`run` returns the exit status, or None for 0.
+"""
 
 import io
 import os
@@ -17,6 +20,8 @@ _SUMMARIES = {
     "remove": "Delete one exported config from a folder.",
     "publish": "Put an export on the Hugging Face Hub.",
     "fit": "Find the parameters that match a corpus.",
+    "watch": "Run a training script as it is, and report its faults.",
+    "compare": "Find where two saved runs part.",
 }
 
 # The shell's convention: 128 plus the number of the signal.
@@ -28,7 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         arguments = _parser().parse_args(argv)
-        arguments.run(arguments)
+        status = arguments.run(arguments) or 0
         print(end="", flush=True)  # Flush now, so that a closed pipe raises inside this `try`.
     except BrokenPipeError:  # The reader, such as `head`, closed the pipe.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more as it exits.
@@ -39,7 +44,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("synthetic-zipf: interrupted.", file=sys.stderr)
         return _EXIT_INTERRUPTED
-    return 0
+    return status
 
 
 def _parser() -> Parser:

@@ -26,6 +26,7 @@ def add_flags(parser: Subcommand, names: Collection[str] = SOURCES) -> None:
             declared.setdefault(parameter.name, {})[config.config_name] = parameter
 
     group = parser.add_argument_group("parameters")
+    group.add_argument("--tiny", action="store_true", help="start from Recall.tiny(), which is learnt in seconds")
     for by_config in declared.values():
         defaults: dict[str, list[str]] = {}
         for config_name, parameter in by_config.items():
@@ -49,11 +50,14 @@ def read_sources(arguments: argparse.Namespace, names: Sequence[str]) -> list[So
     declared = {name for config in configs for name in config.model_fields}
     if stray := next((p for p in given_parameters(arguments) if p.name not in declared), None):
         raise ValueError(f"{stray.flag} is not a parameter of {names[0]}: see --help for each flag's configs.")
+    if arguments.tiny and not any(hasattr(config, "tiny") for config in configs):
+        raise ValueError(f"{names[0]} has no tiny preset: use recall, or leave out --tiny.")
     values = {p.name: p.from_flag(getattr(arguments, p.name)) for p in given_parameters(arguments)}
     sources = []
     for config in configs:
+        build = getattr(config, "tiny", config) if arguments.tiny else config
         try:
-            sources.append(config(**{k: v for k, v in values.items() if k in config.model_fields}))
+            sources.append(build(**{k: v for k, v in values.items() if k in config.model_fields}))
         except ValueError as error:
             raise ValueError(f"For {config.config_name}, {error}" if len(configs) > 1 else error) from None
     return sources

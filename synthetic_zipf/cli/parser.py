@@ -25,6 +25,7 @@ class Subcommand(Parser):
         self._module = module
         self._negative_number_matcher = _NEGATIVE
         self._operands: list[str] = []
+        self._command: str | None = None
         self.list_checks: dict[str, Callable[[list[str]], bool]] = {}
         """For each flag that takes a list, a function that says whether some arguments are a valid list for it."""
 
@@ -34,10 +35,18 @@ class Subcommand(Parser):
         self.add_argument(name, metavar=name.upper(), help=help).required = False
         self._operands.append(name)
 
+    def add_command(self, name: str, help: str) -> None:
+        """Adds a last positional argument that takes the rest of the line, as it was typed."""
+        self.add_argument(name, metavar=name.upper(), nargs=argparse.PARSER, help=help)
+        self._command = name
+
     def parse_known_args(self, args: Iterable[str] | None = None, namespace: Any = None) -> Any:
         command = import_module(self._module)
         command.add_arguments(self)
         self.set_defaults(run=command.run)
+
+        if self._command:
+            return self._parse(self._with_lists_ended(list(args or ()))), []
 
         words = [re.sub(r"^--[\w-]+", lambda flag: flag[0].replace("_", "-"), word) for word in args or ()]
         arguments = self._parse(words)
@@ -58,6 +67,16 @@ class Subcommand(Parser):
 
     def _missing(self, arguments: argparse.Namespace) -> list[str]:
         return [name.upper() for name in self._operands if getattr(arguments, name) is None]
+
+    def _with_lists_ended(self, words: list[str]) -> list[str]:
+        """Repeats a list flag before each further word that is an item of it, so that the command can follow a list."""
+        result: list[str] = []
+        for word in words:
+            flag = result[-2] if len(result) > 1 else ""
+            if flag in self.list_checks and self.list_checks[flag]([result[-1], word]):
+                result.append(flag)
+            result.append(word)
+        return result
 
     def _with_operands_split_off(self, words: list[str], spare: int) -> list[str]:
         """Rewrites the command line so that the folder may follow a list flag, as in `--domains tech books data`.

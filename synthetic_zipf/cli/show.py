@@ -68,8 +68,8 @@ def _show_folder(arguments: argparse.Namespace) -> None:
 
     if _asks_for_rows(arguments):
         raise ValueError("--rows and --split do not apply to a folder: leave them out.")
-    if given := given_parameters(arguments):
-        raise ValueError(f"{given[0].flag} does not apply to the folder {brief(arguments.config)}: name a config.")
+    if given := [parameter.flag for parameter in given_parameters(arguments)] + ["--tiny"] * arguments.tiny:
+        raise ValueError(f"{given[0]} does not apply to the folder {brief(arguments.config)}: name a config.")
     manifest, flat = read_records(ExportFolder(arguments.config))
     if arguments.json:
         configs = {name: json.loads(entry.description()) for name, entry in manifest.configs.items()}

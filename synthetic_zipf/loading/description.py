@@ -43,12 +43,7 @@ def source_of(dataset: Any, tokenizer: Any = None) -> Source:
         raise ValueError(
             "This dataset does not come from one synthetic_zipf source: its info.description does not name one."
         ) from None
-    if version != (drawn := source_class(config).data_version):
-        raise ValueError(
-            f"This dataset has data version {version}, and this release draws version {drawn}: "
-            "install the release that made it, or generate it again."
-        )
-    source = _source_from_json(source_class(config), params)
+    source = described_source(config, params, version)
     if tokenizer is not None:
         register_tokenizer(tokenizer, source)
     if not holds_rows_of(dataset, source):
@@ -59,10 +54,16 @@ def source_of(dataset: Any, tokenizer: Any = None) -> Source:
     return source
 
 
-def _source_from_json(config: type[Source], params: dict[str, Any]) -> Source:
+def described_source(config_name: str, params: dict[str, Any], data_version: int) -> Source:
     """The source with these stored parameters.
 
     An earlier release may have stored a value that this one would refuse. A parameter's `from_json` accepts it.
     """
+    config = source_class(config_name)
+    if data_version != config.data_version:
+        raise ValueError(
+            f"This dataset has data version {data_version}, and this release draws version {config.data_version}: "
+            "install the release that made it, or generate it again."
+        )
     readers = {p.name: read for p in config.parameters() if (read := getattr(p.compound, "from_json", None))}
     return config(**{name: readers[name](value) if name in readers else value for name, value in params.items()})

@@ -38,3 +38,9 @@ def logit_names(results: dict[str, Tensor], grid: Grid, min_size: int) -> list[s
         if scores is not None and scores.is_floating_point() and scores.shape[-1] >= min_size:
             names.append(name)
     return names
+
+
+def likeliest_logits(results: dict[str, Tensor], min_size: int) -> str | None:
+    """The name of the first result that might be logits, by its last axis alone."""
+    names = ["logits"] if "logits" in results else (name for name in results if "hidden" not in name)
+    return next((name for name in names if results[name].ndim > 1 and results[name].shape[-1] >= min_size), None)

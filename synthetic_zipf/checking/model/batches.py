@@ -9,12 +9,14 @@ import numpy as np
 
 from synthetic_zipf.checking.calls.call import Call
 from synthetic_zipf.checking.calls.layout import Layout
-from synthetic_zipf.checking.calls.tensors import Ids
+from synthetic_zipf.checking.calls.tensors import Ids, holds_ahead
 from synthetic_zipf.checking.model.comparer import Comparer, change
 from synthetic_zipf.checking.model.logits_finder import LogitsFinder, usual_call
 from synthetic_zipf.checking.model.precision import use_best_precision
 from synthetic_zipf.checking.model.replayer import MODEL_ERRORS, Replayer
+from synthetic_zipf.checking.model.template import BatchTemplate
 from synthetic_zipf.checking.skip import Skip
+from synthetic_zipf.sources.documents.boundaries import Mask
 from synthetic_zipf.sources.language import LanguageSource
 
 # Costs are counted in multiplications: one for each weight and token.
@@ -37,9 +39,17 @@ class ProbeBatch:
     call: Call
     """It gives logits."""
     layout: Layout
-    whole_call: Call
-    """The same call before it was reduced to fewer rows."""
-    whole_layout: Layout
+    unscored: Mask
+    """The positions whose next token is of the same document, and which the loss leaves out, as it does a prompt."""
+
+    def template(self, source: LanguageSource) -> BatchTemplate:
+        return BatchTemplate.of(source, self.call, self.layout, self.unscored)
+
+
+@dataclass(frozen=True)
+class ChosenBatch(ProbeBatch):
+    whole: ProbeBatch
+    """The same batch before it was reduced to fewer rows."""
 
 
 def default_call(replayer: Replayer, source: LanguageSource) -> Call:
@@ -57,21 +67,34 @@ def choose_batches(
     source: LanguageSource,
     calls: list[Call],
     layout_of: Callable[[Call], Layout],
-) -> tuple[list[ProbeBatch], Comparer]:
+    scored_in: Callable[[Call], Mask | None],
+) -> tuple[list[ChosenBatch], Comparer]:
     """The batches, with the longest documents first, and a comparer for their logits.
 
     This also switches `replayer` to float32 if it can, since a subset of rows can be verified only in that precision.
     """
-    subsets = [
-        _subset_of(replayer, logits_finder, call, layout_of(call)) for call in _one_of_each_kind(calls, layout_of)
-    ]
+    chosen = _one_of_each_kind(calls, layout_of)
+    scored = [scored_in(call) for call in chosen]
+    subsets = [_subset_of(replayer, logits_finder, call, layout_of(call)) for call in chosen]
     rounding = use_best_precision(replayer, [subset.part for subset in subsets])
     comparer = Comparer(replayer, source, rounding)
     batches = []
-    for subset in subsets:
-        call = subset.part if subset.part is subset.whole or _gets_same_logits(comparer, subset) else subset.whole
-        batches.append(ProbeBatch(call, layout_of(call), subset.whole, layout_of(subset.whole)))
+    for subset, scored_in_whole in zip(subsets, scored, strict=True):
+        layout = layout_of(subset.whole)
+        whole = ProbeBatch(subset.whole, layout, _unscored(layout, scored_in_whole))
+        if subset.part is not subset.whole and _gets_same_logits(comparer, subset):
+            batches.append(ChosenBatch(subset.part, layout_of(subset.part), whole.unscored[subset.rows], whole))
+        else:
+            batches.append(ChosenBatch(whole.call, whole.layout, whole.unscored, whole))
     return batches, comparer
+
+
+def _unscored(layout: Layout, scored: Mask | None) -> Mask:
+    unscored = np.zeros(layout.ids.shape, np.bool_)
+    if scored is not None:
+        shared = np.s_[:, : min(scored.shape[1], layout.ids.shape[1])]  # Either may lack the last column.
+        unscored[shared] = holds_ahead(layout.continues, 1)[shared] & ~scored[shared]
+    return unscored
 
 
 @dataclass(frozen=True)

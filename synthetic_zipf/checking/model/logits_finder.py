@@ -13,6 +13,7 @@ from synthetic_zipf.checking.calls.call import LABEL_NAMES, Call, Convention
 from synthetic_zipf.checking.calls.modules import forward_parameters, output_layer_beside, positional_names
 from synthetic_zipf.checking.calls.tensors import tensors_in
 from synthetic_zipf.checking.model.replayer import MODEL_ERRORS, Output, Replayer
+from synthetic_zipf.checking.skip import Refusal
 
 _Rewrite = Callable[[Call], Call]
 
@@ -41,7 +42,7 @@ class LogitsFinder:
                 errors.append(error)
         if isinstance(errors[0], ValueError):
             raise errors[0]
-        raise ValueError(
+        raise Refusal(
             f"{type(self._replayer.model).__name__} failed on ids of shape {call.ids.shape} up to {call.ids.max()} "
             f"({errors[0]}): see that it maps ids to logits, and fits the source's vocab_size and seq_len."
         ) from errors[0]

@@ -1,5 +1,6 @@
 """Replays a model in float32 where it allows that, since a faint leak is lost in half precision."""
 
+from collections.abc import Iterable
 from contextlib import ExitStack
 
 import torch
@@ -32,15 +33,21 @@ def use_best_precision(replayer: Replayer, calls: list[Call]) -> float:
 
 
 def rounding_of(replayer: Replayer, call: Call) -> float:
-    """The epsilon of the coarsest floating-point type in a pass, and at best that of float32."""
-    dtypes = {torch.float32}
+    """The epsilon of the coarsest arithmetic in a pass."""
+    dtypes: set[torch.dtype] = set()
 
     def note_types(name: str, module: nn.Module, args: object, result: object) -> None:
         dtypes.update(tensor.dtype for tensor in tensors_in(result).values())
 
     with replayer.tapping(note_types):
         replayer.logits(call)
-    if replayer.device.type == "cuda" and _multiplies_in_tf32(replayer.device):
+    return coarsest_rounding(dtypes, replayer.device)
+
+
+def coarsest_rounding(used: Iterable[torch.dtype], device: torch.device) -> float:
+    """The epsilon of arithmetic in those types on that device, and at best that of float32."""
+    dtypes = {torch.float32, *used}
+    if device.type == "cuda" and _multiplies_in_tf32(device):
         dtypes.add(torch.float16)  # TF32 has as many digits.
     return max(torch.finfo(dtype).eps for dtype in dtypes if dtype.is_floating_point)
 

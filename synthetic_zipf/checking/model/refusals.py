@@ -5,6 +5,7 @@ from typing import Any
 from torch import nn
 
 from synthetic_zipf.checking.calls.modules import unwrapped
+from synthetic_zipf.checking.skip import Refusal
 from synthetic_zipf.foundations.refusals import brief
 from synthetic_zipf.sources.language import LanguageSource
 
@@ -28,8 +29,8 @@ def causal_model(model: Any, source: LanguageSource) -> nn.Module:
     return unwrapped(model)
 
 
-def not_causal(name: str) -> ValueError:
-    return ValueError(
+def not_causal(name: str) -> Refusal:
+    return Refusal(
         f"{name} is a masked or sequence-to-sequence model, and only the loss on the next token has a known floor: "
         "pass a causal language model."
     )

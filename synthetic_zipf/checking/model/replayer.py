@@ -17,19 +17,12 @@ from synthetic_zipf.checking.calls.tensors import tensors_in
 from synthetic_zipf.checking.model.isolation import restoring_attributes, restoring_model, seed_everything
 from synthetic_zipf.checking.model.refusals import causal_model
 from synthetic_zipf.checking.model.weights import device_of
+from synthetic_zipf.checking.skip import Refusal
 from synthetic_zipf.sources.language import LanguageSource
 
 MODEL_ERRORS = (AssertionError, AttributeError, LookupError, RuntimeError, StopIteration, TypeError, ValueError)
 """What a model raises when it does not take a call."""
 
-_NORMALISERS = (
-    F.cross_entropy,
-    F.log_softmax,
-    torch.log_softmax,
-    Tensor.log_softmax,
-    torch.logsumexp,
-    Tensor.logsumexp,
-)
 _MATRIX_PRODUCTS = (F.linear, torch.matmul, Tensor.matmul, Tensor.__matmul__)
 
 ModuleTap = Callable[[str, nn.Module, tuple[Any, ...], Any], Any]
@@ -41,7 +34,7 @@ class Output(NamedTuple):
 
     returned: Any
     loss_input: Tensor | None
-    """What last went into `F.cross_entropy`, or into the softmax of a hand-written loss."""
+    """What went into the last call of `F.cross_entropy`."""
     last_module_result: Tensor | None
     """Of those with three axes. It is looked for only if the call's logits are there."""
     last_product_input: Tensor | None
@@ -136,14 +129,14 @@ class Replayer:
                     hooks.enter_context(module.register_forward_hook(partial(tap, name)))
             yield
 
-    def _no_logits(self, output: Output, call: Call) -> ValueError:
+    def _no_logits(self, output: Output, call: Call) -> Refusal:
         name = type(self.module_of(call)).__name__
         results = tensors_in(output.returned)
         sizes = [x.shape[-1] for key, x in results.items() if x.shape[:-1] == call.ids.shape and "hidden" not in key]
         if sizes and max(sizes) < self.min_logits:
             highest = self.min_logits - 1
-            return ValueError(f"{name} has {max(sizes):,} ids, but the source draws ids up to {highest:,}: match them.")
-        return ValueError(
+            return Refusal(f"{name} has {max(sizes):,} ids, but the source draws ids up to {highest:,}: match them.")
+        return Refusal(
             f"{name} gave no logits of shape (rows, positions, vocabulary): pass the module that maps ids to them."
         )
 
@@ -175,10 +168,10 @@ class _Interceptor(TorchFunctionMode):
             return args[0]
         if func is F.scaled_dot_product_attention and "dropout_p" in kwargs and not self._allows_dropout:
             kwargs = kwargs | {"dropout_p": 0.0}
-        if func in _NORMALISERS and args:
+        if func is F.cross_entropy and args:
             self.loss_input = args[0]
-        if func is F.cross_entropy and args and not torch.is_grad_enabled() and kwargs.get("reduction") != "none":
-            return args[0].new_ones(())  # Only the logits are wanted, and the loss can cost as much as they do.
+            if not torch.is_grad_enabled() and kwargs.get("reduction") != "none":
+                return args[0].new_ones(())  # Only the logits are wanted, and the loss can cost as much as they do.
         if func in _MATRIX_PRODUCTS and args:
             self.last_product_input = args[0]
         return func(*args, **kwargs)

@@ -1,6 +1,6 @@
 """Scores a model, the true distribution and the unigram law on the same tokens."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -73,11 +73,15 @@ def unigram_nats(source: LanguageSource) -> float:
 
 
 def held_out_score(replayer: Replayer, template: BatchTemplate, source: LanguageSource) -> Score:
-    """On rows that no split holds."""
+    """On rows that no split holds, at the places that the run's loss scores."""
     affordable = min(_MAX_LOGITS // replayer.logits_per_token, _MAX_MULTIPLICATIONS // (replayer.weight_count + 1))
     tokens = int(np.clip(affordable, _MIN_SCORED_TOKENS, _MAX_SCORED_TOKENS))
     rows = max(2, min(tokens // source.seq_len, _MAX_PASSES * template.rows))
-    return document_losses(replayer, template, source, Layout.of_rows(source, source.held_out(rows))).score()
+    losses = document_losses(replayer, template, source, Layout.of_rows(source, source.held_out(rows)))
+    scored = losses.scored.copy()
+    scored[:, : template.width] &= ~template.unscored[np.arange(len(scored)) % template.rows]
+    # A loss on each row's last position alone scores a token that the model's calls never hold.
+    return (replace(losses, scored=scored) if scored.any() else losses).score()
 
 
 def document_losses(replayer: Replayer, template: BatchTemplate, source: LanguageSource, layout: Layout) -> TokenLosses:

@@ -1,14 +1,18 @@
 """Puts documents of our choice into a call that the run made."""
 
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from synthetic_zipf.checking.calls.call import Call
 from synthetic_zipf.checking.calls.layout import Layout
 from synthetic_zipf.checking.calls.tensors import Ids, holds_ahead
 from synthetic_zipf.sources.documents.boundaries import Mask
 from synthetic_zipf.sources.language import LanguageSource
+
+T = TypeVar("T", bound=np.generic)
 
 
 @dataclass(frozen=True)
@@ -25,10 +29,17 @@ class BatchTemplate:
     width: int
     """The most tokens of a document that any slot takes."""
     pad_token_id: int
+    unscored: Mask
+    """For each row and each place in a document, whether the run's loss left out what is predicted there."""
 
     @classmethod
-    def of(cls, source: LanguageSource, call: Call, layout: Layout) -> "BatchTemplate":
+    def of(cls, source: LanguageSource, call: Call, layout: Layout, unscored: Mask | None = None) -> "BatchTemplate":
+        """`unscored` has the shape of the call's ids."""
         starts, lengths = _longest_drawn_runs(layout)
+        unscored_places = np.zeros((len(starts), source.seq_len), np.bool_)
+        if unscored is not None:
+            for row, (start, length) in enumerate(zip(starts, np.minimum(lengths, source.seq_len), strict=True)):
+                unscored_places[row, :length] = unscored[row, start : start + length]
         if call.can_be_reshaped:  # Then we can rebuild the call, with a slot of full length in every row.
             longest = lengths.argmax()
             prefix = _prefix(layout, longest, starts[longest])
@@ -38,7 +49,8 @@ class BatchTemplate:
             ids[:, : len(prefix)] = prefix
             call = call.with_documents(ids, np.ones(ids.shape, np.bool_))
             starts, lengths = np.full(rows, len(prefix)), np.full(rows, columns - len(prefix))
-        return cls(call, starts, lengths, min(int(lengths.max()), source.seq_len), source.pad_token_id)
+        width = min(int(lengths.max()), source.seq_len)
+        return cls(call, starts, lengths, width, source.pad_token_id, unscored_places[:, :width])
 
     @property
     def rows(self) -> int:
@@ -65,7 +77,7 @@ class BatchTemplate:
         is_inside = np.arange(filled.shape[1]) < ends[:, None]
         return self.call.with_documents(np.where(is_inside, filled, self.pad_token_id), is_inside)
 
-    def spread(self, values: Ids, where: Mask, background: Ids) -> Ids:
+    def spread(self, values: NDArray[T], where: Mask, background: NDArray[T]) -> NDArray[T]:
         """A copy of `background`, which has the call's shape, with the `values` at `where` written into the slots."""
         result = background.copy()
         result[np.nonzero(where)[0], self.columns[where]] = values[where]

@@ -1,5 +1,6 @@
 """Looks at a model's weights, whether those are whole, sharded, sparse or offloaded."""
 
+import math
 from typing import Any
 
 import torch
@@ -37,3 +38,16 @@ def is_tensor_parallel(model: nn.Module) -> bool:
     if sharded_modules(model):
         return any(mesh.ndim > 1 for mesh in meshes)
     return bool(meshes)
+
+
+def shard_count(tensor: Any) -> int:
+    """Into how many parts a tensor is split over the processes."""
+    placements = getattr(tensor, "placements", ())
+    return math.prod(tensor.device_mesh.size(axis) for axis, way in enumerate(placements) if not way.is_replicate())
+
+
+def has_unmarked_shards(model: nn.Module) -> bool:
+    """Whether FSDP1, DeepSpeed or Megatron has split the weights into parts that look like whole tensors."""
+    if any(type(module).__name__ == "FullyShardedDataParallel" for module in model.modules()):
+        return True
+    return any(hasattr(x, "ds_id") or getattr(x, "tensor_model_parallel", False) for x in model.parameters())

@@ -6,6 +6,8 @@ from typing import Any, Literal, NamedTuple
 
 from synthetic_zipf.checking.views.build import View
 
+_NAMES_SHOWN = 3
+
 
 class Evidence(NamedTuple):
     """What a probe returns when it finds its fault. It returns None when it finds nothing, or raises `Skip`."""
@@ -15,6 +17,8 @@ class Evidence(NamedTuple):
     """False for a strong sign, which an honest run could also give."""
     cure: str = ""
     """In place of the fault's usual cure."""
+    is_note: bool = False
+    """True for something that somebody might mean. It does not change the verdict."""
 
 
 class Probe(NamedTuple):
@@ -63,3 +67,9 @@ class Fault:
             return look
 
         return register
+
+
+def listed(names: list[str]) -> str:
+    """The first few of some tensors' names, for evidence."""
+    shown, more = ", ".join(names[:_NAMES_SHOWN]), len(names) - _NAMES_SHOWN
+    return f"{shown} and {more} more tensors" if more > 0 else shown

@@ -5,7 +5,6 @@ Each probe changes some of the tokens that the source drew (`layout.drawn`), and
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
@@ -29,6 +28,7 @@ SEES_FUTURE = Fault(
     summary="A position's logits depend on later tokens.",
     cure="Make attention causal. A padding mask or custom mask must be combined with the causal one, not replace it. "
     "No norm, pooling or convolution may reach ahead.",
+    not_reported="A prefix that sees itself, as long as the loss leaves it out.",
     lies_in="model",
 )
 
@@ -36,10 +36,11 @@ SEES_FUTURE = Fault(
 @SEES_FUTURE.probe(ModelView)
 def later_tokens_matter(model: ModelView) -> Evidence | None:
     """Each row is cut, and the tokens after the cut are changed, in both modes, with and without padding. Every
-    position gets a cut, or an even sample of them in a large model. A model that clearly beats the true distribution
-    on held-out rows is also named, since no causal model can."""
+    position gets a cut, or an even sample of them in a large model. Only the positions that the loss scores must not
+    notice. A model that clearly beats the true distribution on held-out rows is also named, since no causal model
+    can."""
     for kind, batch in _batches_by_kind(model).items():
-        trials = _cut_trials(batch.layout, _affordable_passes(model, batch))
+        trials = _cut_trials(batch, _affordable_passes(model, batch))
         if leak := find_leak(model.comparer, batch.call, batch.layout, trials):
             return Evidence(f"In {kind} rows, changing later tokens {leak}.")
     score = model.score
@@ -57,7 +58,8 @@ def _batches_by_kind(model: ModelView) -> dict[str, ProbeBatch]:
     template = model.template
     lengths = np.linspace(template.width // 2 + 1, template.width, template.rows)
     calls = model.documents_call, template.fill(model.documents, np.arange(template.width) < lengths[:, None])
-    made_up = [replace(model.batches[0], call=call, layout=Layout.of_call(model.source, call)) for call in calls]
+    unscored = template.spread(template.unscored, template.has_room, np.zeros_like(template.call.ids, np.bool_))
+    made_up = [ProbeBatch(call, Layout.of_call(model.source, call), unscored) for call in calls]
     by_kind: dict[str, ProbeBatch] = {}
     for batch in [*model.batches, *made_up]:
         kind = "packed" if batch.layout.is_packed else "padded" if batch.layout.is_padded else "unpadded"
@@ -68,12 +70,13 @@ def _batches_by_kind(model: ModelView) -> dict[str, ProbeBatch]:
 def _affordable_passes(model: ModelView, batch: ProbeBatch) -> int:
     """At least enough to make one cut for each row that the run's batch had."""
     affordable = int(_CUT_MULTIPLICATIONS / (model.weight_count * batch.layout.ids.size + 1))
-    for_each_row = math.ceil(len(batch.whole_call.ids) / len(batch.layout.ids))
+    for_each_row = math.ceil(len(model.batches[0].whole.call.ids) / len(batch.layout.ids))
     return min(max(affordable, for_each_row, _MIN_CUT_PASSES), _MAX_CUT_PASSES)
 
 
-def _cut_trials(layout: Layout, passes: int) -> Iterator[Trial]:
+def _cut_trials(batch: ProbeBatch, passes: int) -> Iterator[Trial]:
     """Each trial cuts each row once. The cuts are shared out among the rows that have a token there."""
+    layout = batch.layout
     rows, width = layout.ids.shape
     cuts = np.unique(np.linspace(1, width - 1, min(width, passes * rows)).astype(int))
     cuts_of_row: list[list[int]] = [[] for _ in range(rows)]
@@ -85,7 +88,7 @@ def _cut_trials(layout: Layout, passes: int) -> Iterator[Trial]:
     for turn in range(min(passes, max(map(len, cuts_of_row)))):
         this_turn = [own[turn % len(own)] if own else width // 2 for own in cuts_of_row]
         is_later = np.arange(width) >= np.array(this_turn)[:, None]
-        yield Trial(changed=is_later & layout.drawn, protected=~is_later)
+        yield Trial(changed=is_later & layout.drawn, protected=~is_later & ~batch.unscored)
 
 
 ROWS_LEAK = Fault(

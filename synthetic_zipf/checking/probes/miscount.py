@@ -1,13 +1,39 @@
-"""Recognises a loss that the Trainer of transformers has divided by too many tokens, and gives the cure."""
+"""Recognises a loss that is divided by a wrong count of its batch's tokens, and gives the cure for the Trainer's."""
 
 import math
 import sys
 
+import numpy as np
+
 from synthetic_zipf.checking import tolerances
-from synthetic_zipf.checking.views.losses import LossView
+from synthetic_zipf.checking.views.losses import LossView, StepLoss
+from synthetic_zipf.sampling.draws import Floats
 
 _MISCOUNT_FIXED_IN = (5, 10)
 """From this version of transformers on, the Trainer counts labels after their shift."""
+
+
+def is_miscounted(steps: list[StepLoss], totals: Floats) -> bool:
+    """Whether one way of miscounting explains why the loss of each step is its `totals` times the mean."""
+    tokens = np.array([sum(loss.reading.tokens for loss in step.batches) for step in steps])
+    divisors = tokens / totals
+    errors = np.array([step.total_error for step in steps])
+    wrong_counts = np.array([_wrong_counts(step) for step in steps])
+    fits = abs(wrong_counts / divisors[:, None] - 1) < errors[:, None]
+    return bool(fits.mean(axis=0).max() > tolerances.MIN_MISREPORTED_SHARE)
+
+
+def _wrong_counts(step: StepLoss) -> list[float]:
+    """What a loop might count in place of the step's scored tokens."""
+    scored = sum(loss.reading.tokens for loss in step.batches)
+    rows = sum(len(loss.layout.ids) for loss in step.batches)
+    documents = sum(int(loss.layout.starts.sum()) for loss in step.batches)
+    real = sum(int(loss.layout.real.sum()) for loss in step.batches)
+    positions = sum(loss.layout.ids.size for loss in step.batches)
+    # Each count may be taken before or after the shift, which drops one token of each row.
+    counts = [count + shift for count in (scored, real, positions) for shift in (-rows, 0, rows)]
+    with_calls_that_had_no_backward = scored * step.calls / step.micro_batches
+    return [*counts, scored + documents, with_calls_that_had_no_backward]
 
 
 def cure_for_miscount(losses: LossView, total: float) -> str:

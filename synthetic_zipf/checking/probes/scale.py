@@ -6,9 +6,10 @@ import numpy as np
 
 from synthetic_zipf.checking import tolerances
 from synthetic_zipf.checking.probes.fault import Evidence, Fault
-from synthetic_zipf.checking.probes.miscount import cure_for_miscount
+from synthetic_zipf.checking.probes.miscount import cure_for_miscount, is_miscounted
 from synthetic_zipf.checking.skip import Skip
 from synthetic_zipf.checking.views.losses import BatchLoss, LossView, StepLoss, weight_error
+from synthetic_zipf.sampling.draws import Floats
 
 ACCUMULATION_BIASED = Fault(
     "accumulation-biased",
@@ -96,11 +97,13 @@ def total_weight_is_off_by_a_count(losses: LossView) -> Evidence | None:
 
 LOSS_MISREPORTED = Fault(
     "loss-misreported",
-    summary="The loss is a multiple of the mean loss per scored token, so it cannot be compared with the floor.",
+    summary="The loss is divided by another number than that of the scored tokens, so it cannot be compared with "
+    "the floor.",
     cure="Divide the summed loss by the number of scored tokens, once. With gradient accumulation, that is the "
     "num_items_in_batch that Trainer passes, and every micro-batch needs its backward().",
-    not_reported="Label smoothing, a z-loss or another term that is added to the whole mean. "
-    "A summed loss. A loss that weights tokens on purpose.",
+    not_reported="A constant times the mean, as in 0.9 * ce + other, is a note. So is a factor that follows a "
+    "schedule. Label smoothing, a z-loss or another term that is added to the whole mean. A summed loss. A loss that "
+    "weights tokens on purpose.",
 )
 
 
@@ -125,19 +128,26 @@ def total_weight_is_not_one(losses: LossView) -> Evidence | None:
     # A loop that divides its gradients afterwards may well divide the loss that it logs, too.
     is_excused = not sees_log and any(_is_divided_later(step, step.total_weight) for step in steps)
     if is_off and not is_excused:
-        return _misreported(losses, "training", float(np.median(totals)))
+        is_meant = _is_steady(totals, errors) and not is_miscounted(steps, totals)
+        return _misreported(losses, "training", float(np.median(totals)), is_note=is_meant)
 
     if losses.evaluation is not None:
         reading = losses.evaluation.reading
         if reading.has_even_weights and abs(reading.total_weight - 1) > weight_error(reading):
-            return _misreported(losses, "evaluation", reading.total_weight)
+            return _misreported(losses, "evaluation", reading.total_weight, is_note=False)
     return None
 
 
-def _misreported(losses: LossView, mode: str, total: float) -> Evidence:
+def _is_steady(totals: Floats, errors: Floats) -> bool:
+    """Whether the totals are constant, or move one way as a schedule does. A wrong count moves with the batch."""
+    moves, noise = np.diff(np.log(totals)), errors[1:] + errors[:-1]
+    return bool((moves < noise).all() or (moves > -noise).all())
+
+
+def _misreported(losses: LossView, mode: str, total: float, *, is_note: bool) -> Evidence:
     subject = "the loss is" if losses.logged_loss_ratio is None else "the Trainer reports"
     text = f"In {mode}, {subject} {total:.4f} times the mean loss per scored token."
-    return Evidence(text, cure=cure_for_miscount(losses, total))
+    return Evidence(text, cure="" if is_note else cure_for_miscount(losses, total), is_note=is_note)
 
 
 def _full_steps(losses: LossView) -> list[StepLoss]:

@@ -1,13 +1,14 @@
 """Every trainable tensor must get a gradient, which an optimizer applies and the loop then clears."""
 
+from contextlib import suppress
+
 from synthetic_zipf.checking import tolerances
-from synthetic_zipf.checking.probes.fault import Evidence, Fault
-from synthetic_zipf.checking.recording.record import NO_GRADIENT
+from synthetic_zipf.checking.probes.fault import Evidence, Fault, listed
+from synthetic_zipf.checking.recording.record import NO_GRADIENT, Step
 from synthetic_zipf.checking.skip import Skip
-from synthetic_zipf.checking.views.accumulation import total_norm
+from synthetic_zipf.checking.views.accumulation import counted_batches, total_norm, wasted_batches
 from synthetic_zipf.checking.views.steps import StepsView
 
-_NAMES_SHOWN = 3
 _NO_SECOND_STEP = "no second step of an optimizer was seen"
 
 GRADIENT_NOT_CLEARED = Fault(
@@ -22,13 +23,33 @@ GRADIENT_NOT_CLEARED = Fault(
 def old_gradient_is_added_to(steps: StepsView) -> Evidence | None:
     """In a tensor that was just updated, a step's first backward pass must find no gradient to add to. The probe
     sees the steps that are kept in detail. If the loop usually clears by setting `.grad` to None, as `zero_grad()`
-    does by default, a single step that misses it is kept too."""
+    does by default, a single step that misses it is kept too. Nor may the very first step begin with the gradient of
+    a trial pass."""
+    if steps.detailed and (evidence := _trial_gradient(steps.detailed)):
+        return evidence
     if all(step.number == 0 for step in steps.detailed):
         raise Skip(_NO_SECOND_STEP)
     for step in steps.detailed:
         if stale := steps.stale_tensors(step):
-            return Evidence(f"Step {step.number} began with the last step's gradient in {_listed(stale)}.")
+            return Evidence(f"Step {step.number} began with the last step's gradient in {listed(stale)}.")
     return None
+
+
+def _trial_gradient(detailed: tuple[Step, ...]) -> Evidence | None:
+    """A pass from before the watch shows by its gradient. One inside it is a batch that only the first step repeats."""
+    first, later = detailed[0], [step for step in detailed if step.number > 0]
+    cure = "Call zero_grad() before the loop."
+    if first.number == 0 and total_norm(first.passes[0].norms_before) > 0 and not wasted_batches(first):
+        text = "The first step began with a gradient from before the watch, and added to it."
+        return Evidence(text, is_proof=False, cure=cure)
+    if first.number == 0 and later and _adds_a_batch_twice(first) and not any(map(_adds_a_batch_twice, later)):
+        return Evidence("The first step began with the gradient of an earlier pass over its batch.", cure=cure)
+    return None
+
+
+def _adds_a_batch_twice(step: Step) -> bool:
+    batches = [batch.call.ids.tobytes() for batch in counted_batches(step, is_sharded=False)]
+    return len(set(batches)) < len(batches)
 
 
 WEIGHTS_NOT_TRAINED = Fault(
@@ -47,18 +68,27 @@ def tensor_is_not_updated(steps: StepsView) -> Evidence | None:
     The tensor is also looked for in the optimizers."""
     if not steps.detailed:
         return Evidence("An optimizer took steps, but no gradient ever reached the model.")
+    # A zero-initialised tensor that is never updated keeps the gradient from others. It is the cause, so it is first.
+    with suppress(Skip):
+        norms = steps.largest_gradient_norms()
+        if any(norms[name] > 0 for name in _in_no_optimizer(steps)):
+            return _left_out(_in_no_optimizer(steps))
     if names := _without_gradient(steps):
-        return Evidence(f"No gradient ever reached {_listed(names)}.")
+        return Evidence(f"No gradient ever reached {listed(names)}.")
     if _is_cleared_before_optimizer(steps):
         cure = "Call zero_grad() after the optimizer's step, not between backward() and step()."
         return Evidence("The gradients are cleared before the optimizer gets them.", cure=cure)
     if names := _in_no_optimizer(steps):
-        return Evidence(
-            f"No optimizer that took a step holds {_listed(names)}.",
-            cure="Build the optimizer from model.parameters() once the model is complete, and call its step(). "
-            "Keep layers in an nn.ModuleList, not a list.",
-        )
+        return _left_out(names)
     return None
+
+
+def _left_out(names: list[str]) -> Evidence:
+    return Evidence(
+        f"No optimizer that took a step holds {listed(names)}.",
+        cure="Build the optimizer from model.parameters() once the model is complete, with any adapter, and call its "
+        "step(). Keep layers in an nn.ModuleList, not a list.",
+    )
 
 
 def _without_gradient(steps: StepsView) -> list[str]:
@@ -99,8 +129,3 @@ def _in_no_optimizer(steps: StepsView) -> list[str]:
     if not (has_stepped_twice or will_never_step):
         raise Skip(_NO_SECOND_STEP)
     return names
-
-
-def _listed(names: list[str]) -> str:
-    shown, more = ", ".join(names[:_NAMES_SHOWN]), len(names) - _NAMES_SHOWN
-    return f"{shown} and {more} more tensors" if more > 0 else shown

@@ -1,7 +1,7 @@
 """Puts hooks on a model and on all optimizers, and passes their events to a listener.
 
-The hooks change nothing, never raise into the run, and appear in no pickle or deep copy of the model. But
-`torch.jit.script` refuses a module that has them.
+The hooks change nothing, raise nothing into the run but a `Refusal`, and appear in no pickle or deep copy of the
+model. But `torch.jit.script` refuses a module that has them.
 """
 
 import threading
@@ -18,6 +18,7 @@ from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook, 
 from synthetic_zipf.checking.calls.call import Call
 from synthetic_zipf.checking.calls.modules import positional_names, unwrapped
 from synthetic_zipf.checking.pausing import pause_depth
+from synthetic_zipf.checking.skip import Refusal
 from synthetic_zipf.checking.torch_internals import forbids_graph_breaks, hidden_from_copies, is_inside_torch_func
 
 
@@ -26,7 +27,10 @@ class Listener(Protocol):
         """The outermost module that gets token ids is about to run, with gradients on."""
 
     def after_call(self, returned: Any) -> None:
-        """That module has returned, or has raised."""
+        """That module has returned, or has raised. It follows `before_evaluation` too."""
+
+    def before_evaluation(self, call: Call) -> None:
+        """It is about to run in evaluation mode, with gradients off."""
 
     def before_step(self, optimizer: Optimizer, has_closure: bool) -> None:
         """Any optimizer is about to step. It may hold another model."""
@@ -79,6 +83,8 @@ class Hooks:
             return
         try:
             handler(*args)
+        except Refusal:
+            raise
         except Exception:
             self.error = traceback.format_exc()
 
@@ -94,9 +100,13 @@ class Hooks:
             return
         name, parameters = self._entry_points[module]
         call = Call.of(name, parameters, args, kwargs)
-        if call.ids_name is not None:
-            self.running_module = id(module)
+        if call.ids_name is None:
+            return
+        self.running_module = id(module)
+        if torch.is_grad_enabled():
             self._listener.before_call(call)
+        else:
+            self._listener.before_evaluation(call)
 
     def _after_call(self, returned: Any) -> None:
         self.running_module = 0
@@ -154,7 +164,7 @@ def _detach(hooks: Hooks) -> None:
 
 def _on_forward_begin(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     for hooks in _attached:
-        if not hooks.running_module and torch.is_grad_enabled() and _may_break_graph():
+        if not hooks.running_module and (torch.is_grad_enabled() or not module.training) and _may_break_graph():
             hooks.before_call(module, args, kwargs)
 
 

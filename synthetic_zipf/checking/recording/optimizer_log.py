@@ -1,17 +1,19 @@
-"""Notes which optimizers step a model, when one of them begins or is loaded, and which weights it then finds."""
+"""Notes which optimizers step a model and at what rate, when one begins or is loaded, and which weights it finds."""
 
+import gc
 from collections import deque
 from typing import Any
 from weakref import WeakKeyDictionary
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from synthetic_zipf.checking.recording.record import OptimizerStart
+from synthetic_zipf.checking.recording.record import MAX_LOGGED_STEPS, OptimizerStart
+from synthetic_zipf.sampling.draws import Floats
 
 _MAX_STARTS = 1 << 10
-_MAX_CHECKSUMS = 1 << 18
 
 
 class OptimizerLog:
@@ -20,6 +22,7 @@ class OptimizerLog:
         self._states: WeakKeyDictionary[Optimizer, Any] = WeakKeyDictionary()
         self._checksums: Tensor | None = None
         """Of the weights before each step. They stay on the device, so that no step waits for it."""
+        self._rates = np.full(MAX_LOGGED_STEPS, np.nan)
         self.is_empty = True
 
     def knows(self, optimizer: Optimizer) -> bool:
@@ -34,9 +37,30 @@ class OptimizerLog:
         if checksum is None:
             return
         if self._checksums is None:
-            self._checksums = checksum.new_full([_MAX_CHECKSUMS], torch.iinfo(checksum.dtype).min)
+            self._checksums = checksum.new_full([MAX_LOGGED_STEPS], torch.iinfo(checksum.dtype).min)
         if is_start:
             matches = (self._checksums[:step] == checksum.item()).nonzero()
-            self.starts.append(OptimizerStart(step, int(matches[-1]) if len(matches) else None))
-        if step < _MAX_CHECKSUMS:
+            same_weights_at = int(matches[-1]) if len(matches) else None
+            self.starts.append(OptimizerStart(step, same_weights_at, _has_history(optimizer)))
+        if step < MAX_LOGGED_STEPS:
             self._checksums[step] = checksum
+
+    def note_rate(self, optimizer: Optimizer, step: int) -> None:
+        rates = [float(group["lr"]) for group in optimizer.param_groups if group.get("lr") is not None]
+        if rates and step < MAX_LOGGED_STEPS and not self._rates[step] > max(rates):  # It is NaN at first.
+            self._rates[step] = max(rates)
+
+    def rates(self, steps: int) -> Floats:
+        return self._rates[:steps].copy()
+
+
+def existing_optimizers() -> list[Optimizer]:
+    """All that this process holds, whether or not they have stepped. It looks at every object, so it is slow."""
+    found = (thing for thing in gc.get_objects() if issubclass(type(thing), Optimizer))
+    return [optimizer for optimizer in found if "param_groups" in vars(optimizer)]
+
+
+def _has_history(optimizer: Optimizer) -> bool:
+    """Most optimizers have no state before their first step. Those that do count their steps in it."""
+    state = next((state for state in optimizer.state.values() if isinstance(state, dict) and state), None)
+    return state is not None and float(state.get("step", 1)) > 0

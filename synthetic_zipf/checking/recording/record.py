@@ -1,9 +1,10 @@
 """What is kept of a run. It is plain data, so processes can exchange it. Nothing edits it later."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
 from torch import Tensor
 
 from synthetic_zipf.checking.calls.call import Call
@@ -13,6 +14,8 @@ from synthetic_zipf.sampling.draws import Floats
 
 NO_GRADIENT = -1.0
 """Stands in an array of gradient norms for a tensor whose `.grad` is None."""
+MAX_LOGGED_STEPS = 1 << 18
+"""For this many steps, a run's learning rates and modes are kept."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,10 +65,48 @@ class Step:
     passes: tuple[BackwardPass, ...]
     update: Update | None = None
     """None if no optimizer stepped, or if the step had too many passes to keep."""
+    calls: int = 0
+    """How many calls it made with gradients on, whether or not they got one."""
 
     @property
     def batches(self) -> list[MicroBatch]:
         return [batch for backward in self.passes for batch in backward.batches]
+
+
+class LateEdit(NamedTuple):
+    """What became of some gradients between the optimizer's step and the next call of the model."""
+
+    step: int
+    factor: float
+    """Their norm then, over their norm just after the step."""
+    edits: int
+    """The most times that any of them was changed in place."""
+
+
+@dataclass(frozen=True)
+class StepFigures:
+    """One process's figures for each of the first steps. NaN stands for one that could not be measured.
+
+    The mean of a sum of squares over the processes is that of the whole model, whether it is replicated or sharded.
+    """
+
+    weight_squares: Floats
+    gradient_squares: Floats
+    update_squares: Floats
+    loss_sums: Floats
+    """Of the cross-entropy of the logits, over `loss_tokens` tokens."""
+    loss_tokens: Floats
+    returned_losses: Floats
+    """Where the model returns no logits: the sum of the losses that it returns, as the loop weighted them."""
+    rounding: float
+    """The epsilon of the coarsest arithmetic in the first step."""
+
+
+class Checksums(NamedTuple):
+    """Of one tensor, at the first gradient and at the end."""
+
+    first: int
+    last: int
 
 
 class OptimizerStart(NamedTuple):
@@ -74,6 +115,8 @@ class OptimizerStart(NamedTuple):
     step: int
     same_weights_at: int | None
     """The latest earlier step that began with the same weights as this one, if there is any."""
+    has_history: bool
+    """Whether its state shows that it had already taken steps."""
 
 
 class LeftOut(NamedTuple):
@@ -111,12 +154,24 @@ class Record:
     step_count: int = 0
     held_tensors: frozenset[str] = frozenset()
     """The trainable tensors that are in an optimizer which stepped."""
-    changed_tensors: frozenset[str] = frozenset()
+    tensors_with_rate: frozenset[str] = frozenset()
+    """Those of them whose learning rate was not always 0."""
+    checksums: tuple[Mapping[str, Checksums], ...] = ()
+    """For each process, those of its trainable tensors."""
+    rates: Floats = field(default_factory=lambda: np.zeros(0))
+    """The highest learning rate of each step, or NaN."""
+    steps_in_eval_mode: tuple[int, ...] = ()
+    """The steps in which every call that got a gradient was made in evaluation mode."""
+    late_edits: tuple[LateEdit, ...] = ()
+    figures: tuple[StepFigures, ...] = ()
+    """One for each process."""
     has_optimizer: bool = False
     """Whether an optimizer that holds any of the model's weights was seen."""
     optimizer_starts: tuple[OptimizerStart, ...] = ()
     seen_rows: tuple[SeenRows, ...] = ()
     """One for each process."""
+    evaluated_rows: tuple[SeenRows, ...] = ()
+    """The same for the calls without gradients in evaluation mode, of the processes that made any."""
     foreign_steps: int = 0
     """The steps of optimizers that hold none of the model's weights."""
     has_unseen_gradients: bool = False
@@ -126,6 +181,10 @@ class Record:
     why_no_steps: str = "no gradient reached the model while it was watched"
     trainer: TrainerFacts | None = None
     """Only `check(trainer)` gives these."""
+
+    @property
+    def changed_tensors(self) -> frozenset[str]:
+        return frozenset(name for sums in self.checksums for name, (first, last) in sums.items() if first != last)
 
     @property
     def batches(self) -> list[MicroBatch]:

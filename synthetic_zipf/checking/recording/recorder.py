@@ -1,50 +1,36 @@
 """Turns the events of a training loop into a record."""
 
 import traceback
-from dataclasses import dataclass, field, replace
-from functools import partial
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from synthetic_zipf.checking.calls.call import Call
-from synthetic_zipf.checking.calls.logits import min_logits
+from synthetic_zipf.checking.calls.logits import likeliest_logits, min_logits
 from synthetic_zipf.checking.calls.modules import unwrapped
 from synthetic_zipf.checking.calls.tensors import tensors_in
-from synthetic_zipf.checking.loss.fit import LossReading
 from synthetic_zipf.checking.loss.gradient_hooks import on_gradient
-from synthetic_zipf.checking.loss.live import LiveReader, live_readers
+from synthetic_zipf.checking.loss.live import live_readers
 from synthetic_zipf.checking.model.weights import sharded_modules
+from synthetic_zipf.checking.recording.figure_log import FigureLog
+from synthetic_zipf.checking.recording.forward import Forward, copy_of_call
+from synthetic_zipf.checking.recording.graph import Graph
 from synthetic_zipf.checking.recording.hooks import Hooks
-from synthetic_zipf.checking.recording.optimizer_log import OptimizerLog
-from synthetic_zipf.checking.recording.record import MicroBatch, Record
+from synthetic_zipf.checking.recording.late_edits import LateEditLog
+from synthetic_zipf.checking.recording.optimizer_log import OptimizerLog, existing_optimizers
+from synthetic_zipf.checking.recording.processes import Processes
+from synthetic_zipf.checking.recording.record import MAX_LOGGED_STEPS, Record
 from synthetic_zipf.checking.recording.step_log import StepLog
 from synthetic_zipf.checking.recording.trainable import TrainableTensors
 from synthetic_zipf.checking.rows.ledger import Ledger, copy_of_rows
+from synthetic_zipf.checking.rows.orientation import is_time_major
 from synthetic_zipf.checking.torch_internals import after_this_backward_pass, is_in_backward_pass
 from synthetic_zipf.sampling.draws import Floats
 from synthetic_zipf.sources.language import LanguageSource
-
-
-@dataclass
-class _Forward:
-    """A call that waits for its gradients."""
-
-    rows: Tensor | None
-    """For the ledger. None once they have been given to it."""
-    call: Call | None
-    """A copy, if the step is kept in detail."""
-    gradients_before: int
-    """How many calls had got a gradient when this one was made."""
-    readers: dict[str, LiveReader] = field(default_factory=dict)
-    readings: dict[str, LossReading | None] = field(default_factory=dict)
-    result_gradients: dict[str, Tensor] = field(default_factory=dict)
-
-    def as_batch(self) -> MicroBatch:
-        assert self.call is not None
-        return MicroBatch(self.call, tuple(filter(None, self.readings.values())), dict(self.result_gradients))
 
 
 @dataclass
@@ -52,45 +38,73 @@ class _Backward:
     """A backward pass that is running, in a step that is kept in detail."""
 
     norms_before: Floats
-    forwards: list[_Forward] = field(default_factory=list)
+    forwards: list[Forward] = field(default_factory=list)
 
 
 class Recorder:
-    """Records while its `with` block runs: the rows of every step, and a few steps in detail.
+    """Records while its `with` block runs: the rows and figures of every step, and a few steps in detail.
 
-    A step ends when an optimizer that holds the model steps, after a gradient has arrived. Until such an optimizer
-    has been seen, a change in the weights ends a step too.
+    A step ends when an optimizer that holds the model steps, after a gradient has arrived. If there is no such
+    optimizer, or it steps inside the backward pass, a change in the weights ends a step.
+
+    `after_first_step` gets a record that holds only that step. It may raise a `Refusal` into the loop.
     """
 
-    def __init__(self, model: nn.Module, source: LanguageSource) -> None:
-        self._model = unwrapped(model)
+    def __init__(
+        self, model: nn.Module, source: LanguageSource, after_first_step: Callable[[Record], None] = lambda _: None
+    ) -> None:
+        self._model, self._source, self._after_first_step = unwrapped(model), source, after_first_step
         self._min_logits = min_logits(source)
+        self._leaves = [module for module in self._model.modules() if not any(module.children())]
         self._hooks = Hooks(model, self)
         self._tensors = TrainableTensors(self._model)
         self._steps = StepLog(self._tensors)
+        self._figures = FigureLog(self._model, self._tensors)
         self._optimizers = OptimizerLog()
+        self._late_edits = LateEditLog()
         self._ledger = Ledger(source)
+        self._evaluation_ledger: Ledger | None = None
+        self.processes = Processes()
 
-        self._forward: _Forward | None = None
+        self._is_time_major: bool | None = None
+        self._forward: Forward | None = None
         self._backward: _Backward | None = None
         self._gradient_count = 0
         self._step_has_gradient = False
+        self._step_is_in_eval_mode = False
         self._last_step_began_clear = False
+        self._last_step_was_detailed = False
         self._last_checksum = 0
+        self._steps_inside_backward = False
+        self._had_gradients_at_start = False
 
         self._held_tensors: set[str] = set()
+        self._tensors_with_rate: set[str] = set()
+        self._steps_in_eval_mode: list[int] = []
         self._foreign_steps = 0
         self._has_unseen_gradients = False
 
     def __enter__(self) -> "Recorder":
         self._hooks.__enter__()
-        if not self._step_has_gradient:
-            self._hooks.guarded(self._tensors.refresh)
+        self._hooks.guarded(self._begin)
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self._hooks.guarded(self._end)
         self._hooks.__exit__()
         self._forward = self._backward = None
+
+    def _begin(self) -> None:
+        self.processes.find()
+        if not self._step_has_gradient:
+            self._tensors.refresh()
+            self._had_gradients_at_start = self._tensors.any_has_gradient()
+
+    def _end(self) -> None:
+        self._late_edits.release()
+        if self._step_has_gradient and not self._has_stepping_optimizer and self._weights_changed():
+            self._figures.note_update()
+            self._end_step(is_manual=True)
 
     def record(self) -> Record:
         """The record so far. It does not raise, since the end of a user's `with` block calls it."""
@@ -101,10 +115,16 @@ class Recorder:
                 steps=self._steps.steps(),
                 step_count=self._steps.count,
                 held_tensors=frozenset(self._held_tensors),
-                changed_tensors=self._tensors.changed(),
+                tensors_with_rate=frozenset(self._tensors_with_rate),
+                checksums=(self._tensors.checksums(),),
+                rates=self._optimizers.rates(self._steps.count),
+                steps_in_eval_mode=tuple(self._steps_in_eval_mode),
+                late_edits=tuple(self._late_edits.edits),
+                figures=(self._figures.figures(self._steps.count),),
                 has_optimizer=not self._optimizers.is_empty,
                 optimizer_starts=tuple(self._optimizers.starts),
                 seen_rows=(self._ledger.seen_rows(),),
+                evaluated_rows=(self._evaluation_ledger.seen_rows(),) if self._evaluation_ledger else (),
                 foreign_steps=self._foreign_steps,
                 has_unseen_gradients=self._has_unseen_gradients,
             )
@@ -119,33 +139,56 @@ class Recorder:
 
     def before_call(self, call: Call) -> None:
         self._drop_failed_backward()
-        if self._awaits_first_gradient and not sharded_modules(self._model):
-            self._tensors.refresh()
-        if self._optimizers.is_empty:
+        self._late_edits.release()
+        if self._awaits_first_gradient:
+            self.processes.find()
+            self._is_time_major = is_time_major(self._source, call.ids)
+            if not sharded_modules(self._model):
+                self._tensors.refresh()
+        if not self._has_stepping_optimizer:
             self._end_step_if_weights_changed()
         if not self._step_has_gradient:
             self._note_leftover_gradient()
-        copy = _copy_of(call) if self._steps.wants_detail else None
-        self._forward = _Forward(copy_of_rows(call), copy, self._gradient_count)
+        self._steps.calls += 1
+        call = call.as_time_major() if self._is_time_major else call
+        copy = copy_of_call(call) if self._steps.wants_detail else None
+        is_in_eval_mode = not any(module.training for module in self._leaves)
+        self._forward = Forward(copy_of_rows(call), copy, self._gradient_count, is_in_eval_mode)
+
+    def before_evaluation(self, call: Call) -> None:
+        if self._is_time_major is None:  # Training has not begun.
+            return
+        call = call.as_time_major() if self._is_time_major else call
+        if call.grid.width > 1:  # Otherwise it generates text.
+            self._evaluation_ledger = self._evaluation_ledger or Ledger(self._source)
+            self._evaluation_ledger.add(copy_of_rows(call), self._steps.count)
 
     def after_call(self, returned: Any) -> None:
         forward, self._forward = self._forward, None
-        assert forward is not None
+        if forward is None:
+            return
         results = {name: tensor for name, tensor in tensors_in(returned).items() if tensor.grad_fn is not None}
-        if self._awaits_first_gradient:
-            self._tensors.find_unlisted(results.values())
+        if self._awaits_first_gradient and forward.call is not None:
+            graph = Graph(results.values())
+            self._tensors.find_unlisted(graph.leaves())
+            self._figures.note_first_call(filter(None, [*graph.dtypes(), forward.call.autocast]))
         if forward.call is not None:
             forward.readers = live_readers(self._model, forward.call, results, self._min_logits)
             forward.readings = dict.fromkeys(forward.readers)  # Keeps the order of the results.
+        logits_name = self._keep_result_that_shows_loss(forward, results)
         for name, tensor in results.items():
             note = partial(self._hooks.guarded, self._on_gradient, forward, name)
-            on_gradient(tensor, note, before_casts=name in forward.readers)
+            on_gradient(tensor, note, before_casts=name in forward.readers or name == logits_name)
 
-    def _end_step_if_weights_changed(self) -> None:
-        previous, self._last_checksum = self._last_checksum, self._tensors.checksum_of_largest()
-        if self._step_has_gradient and previous != self._last_checksum:
-            self._steps.end_step(is_manual=True)
-            self._step_has_gradient = False
+    def _keep_result_that_shows_loss(self, forward: Forward, results: dict[str, Tensor]) -> str | None:
+        """That is the logits, whose name it returns, or else a loss that the model computed."""
+        logits_name = likeliest_logits(results, self._min_logits)
+        if logits_name is None:
+            if (loss_name := next((name for name, x in results.items() if x.ndim == 0), None)) is not None:
+                forward.keep(loss_name, results[loss_name])
+        elif self._figures.wants_logits(self._steps.count, results[logits_name].shape[-1]):
+            forward.keep(logits_name, results[logits_name])
+        return logits_name
 
     def _note_leftover_gradient(self) -> None:
         """A step that begins with a gradient, where the last one did not, is worth keeping in detail."""
@@ -156,24 +199,26 @@ class Recorder:
 
     # The backward pass.
 
-    def _on_gradient(self, forward: _Forward, name: str, gradient: Tensor) -> None:
+    def _on_gradient(self, forward: Forward, name: str, gradient: Tensor) -> None:
         """One result of a call has got its gradient."""
         if forward.rows is not None:
             self._on_first_gradient(forward, forward.rows)
-        # The reader is dropped, since it holds the logits, and a loop that keeps its loss keeps this hook.
-        if reader := forward.readers.pop(name, None):
-            forward.readings[name] = reader.read(gradient)
-        elif forward.call is not None and gradient.numel() <= forward.call.ids.size:  # At most one loss for each token.
-            forward.result_gradients[name] = gradient.detach().cpu().clone()
+        forward.read(name, gradient)
+        if (result := forward.take(name)) is not None:
+            note = self._figures.note_logits if result.ndim else self._figures.note_returned_loss
+            note(result, gradient)
 
-    def _on_first_gradient(self, forward: _Forward, rows: Tensor) -> None:
+    def _on_first_gradient(self, forward: Forward, rows: Tensor) -> None:
+        if not self._step_has_gradient:
+            self._figures.begin_step()
+            self._step_has_gradient = self._step_is_in_eval_mode = True
+        self._step_is_in_eval_mode &= forward.is_in_eval_mode
         # Under R-Drop, a call is made before the previous one has its gradient. Under SAM, that gradient was cleared.
         overlaps_another = forward.gradients_before < self._gradient_count
         may_be_rerun = overlaps_another or not self._tensors.largest_has_gradient()
         self._ledger.add(rows, self._steps.count, may_be_rerun=may_be_rerun)
         forward.rows = None
         self._gradient_count += 1
-        self._step_has_gradient = True
         if forward.call is not None and self._steps.wants_detail:
             (self._backward or self._begin_backward()).forwards.append(forward)
 
@@ -192,37 +237,93 @@ class Recorder:
         if self._backward is not None and not is_in_backward_pass():
             self._backward = None
 
-    # The optimizer's step.
+    # The update.
 
     def before_step(self, optimizer: Optimizer, has_closure: bool) -> None:
         if not (self._optimizers.knows(optimizer) or self._tensors.shares_any_with(optimizer)):
             self._foreign_steps += 1
             return
         self._drop_failed_backward()
+        self._late_edits.forget()  # Any edit so far prepared the gradients for this optimizer.
+        self._steps_inside_backward |= self._backward is not None
         if self._awaits_first_gradient:
-            self._has_unseen_gradients |= self._tensors.any_has_gradient()
+            self._note_step_without_call()
         # Where several optimizers share a model, the first has already ended the step.
         follows_another = bool(self._steps.updated) and not self._step_has_gradient and not has_closure
-        checksum = None if follows_another or self._backward else self._tensors.checksum_of_sample()
+        checksum = None if follows_another or self._steps_inside_backward else self._tensors.checksum_of_sample()
         self._optimizers.note_step(optimizer, self._steps.count, checksum)
-        if not has_closure and self._backward is None:  # A closure has yet to compute the gradient.
-            self._steps.note_update()
+        if not has_closure and not self._steps_inside_backward:  # A closure has yet to compute the gradient.
+            self._note_gradients(optimizer)
 
     def after_step(self, optimizer: Optimizer) -> None:
-        # Some optimizers step inside the backward pass, one tensor at a time. That ends no step.
-        if not self._optimizers.knows(optimizer) or self._backward is not None:
+        if not self._optimizers.knows(optimizer):
             return
+        if self._steps_inside_backward:  # One tensor at a time, which ends no step.
+            self._optimizers.note_rate(optimizer, self._steps.count)
+            return
+        is_first = self._steps.count == 0
         if self._step_has_gradient:
-            self._steps.note_update()
-            self._steps.end_step()
-            self._step_has_gradient = False
-        held = self._tensors.held_by(optimizer)
+            if is_first and not self._tensors.held_in(optimizer.param_groups):  # FSDP has replaced them.
+                self._figures.forget_norms()
+            self._note_gradients(optimizer)
+            self._end_step()
+        self._note_update(optimizer)
+        if is_first and self._steps.count:
+            self._after_first_step(Record(steps=self._steps.steps()))
+
+    def _note_step_without_call(self) -> None:
+        if self._tensors.any_has_gradient() and not self._had_gradients_at_start:
+            self._has_unseen_gradients = True
+            self._after_first_step(Record(has_unseen_gradients=True))
+        self._had_gradients_at_start = False
+
+    def _note_gradients(self, optimizer: Optimizer) -> None:
+        self._steps.note_update(optimizer)
+        self._figures.note_gradients(optimizer)
+
+    def _note_update(self, optimizer: Optimizer) -> None:
+        """Of the step that has ended."""
+        held = self._tensors.held_in(optimizer.param_groups)
         self._steps.updated |= held
         self._held_tensors |= held
+        if not held <= self._tensors_with_rate:
+            self._tensors_with_rate |= self._tensors.held_in(g for g in optimizer.param_groups if g.get("lr") != 0)
+        if (step := self._steps.count - 1) >= 0:
+            self._optimizers.note_rate(optimizer, step)
+            self._figures.note_update()
+            if self._last_step_was_detailed:
+                self._late_edits.hold(optimizer, step)
 
+    def _end_step(self, *, is_manual: bool = False) -> None:
+        if self._step_is_in_eval_mode and self._steps.count < MAX_LOGGED_STEPS:
+            self._steps_in_eval_mode.append(self._steps.count)
+        self._last_step_was_detailed = self._steps.wants_detail
+        if self._last_step_was_detailed:
+            self.processes.find()
+        self._steps.end_step(is_manual=is_manual)
+        self._step_has_gradient = False
 
-def _copy_of(call: Call) -> Call:
-    """With tensors of its own, and the autocast that is on now."""
-    device_type = call.ids_tensor.device.type
-    autocast = torch.get_autocast_dtype(device_type) if torch.is_autocast_enabled(device_type) else None
-    return replace(call.map(lambda _, tensor: tensor.detach().clone()), autocast=autocast)
+    # Updates that no optimizer announces.
+
+    @property
+    def _has_stepping_optimizer(self) -> bool:
+        return not (self._optimizers.is_empty or self._steps_inside_backward)
+
+    def _end_step_if_weights_changed(self) -> None:
+        if self._weights_changed():
+            self._figures.note_update()
+            self._end_step(is_manual=True)
+            if self._steps.count == 1:
+                self._after_first_step(Record(steps=self._steps.steps()))
+
+    def _weights_changed(self) -> bool:
+        """Whether the loop has updated them since the last call."""
+        previous, self._last_checksum = self._last_checksum, self._tensors.checksum_of_largest()
+        if not self._step_has_gradient or previous == self._last_checksum:
+            return False
+        # Where an optimizer has yet to step, a change is no update. SAM moves the weights between its two passes.
+        return self._steps_inside_backward or not self._optimizer_exists
+
+    @cached_property
+    def _optimizer_exists(self) -> bool:
+        return any(map(self._tensors.shares_any_with, existing_optimizers()))

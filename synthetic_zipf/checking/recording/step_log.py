@@ -4,9 +4,12 @@ from collections import deque
 from collections.abc import Iterable
 from dataclasses import replace
 
-from synthetic_zipf.checking.recording.record import BackwardPass, MicroBatch, Step, Update
+import numpy as np
+from torch.optim import Optimizer
+
+from synthetic_zipf.checking.recording.record import NO_GRADIENT, BackwardPass, MicroBatch, Step, Update
 from synthetic_zipf.checking.recording.trainable import TrainableTensors
-from synthetic_zipf.checking.torch_internals import running_loss_scale
+from synthetic_zipf.checking.torch_internals import pending_loss_scale, running_loss_scale
 from synthetic_zipf.sampling.draws import Floats
 
 _FIRST_STEPS = 4
@@ -24,6 +27,8 @@ class StepLog:
         """How many steps have ended. It is also the number of the current one."""
         self.updated: frozenset[str] = frozenset()
         """The tensors that optimizers have updated since the current step began."""
+        self.calls = 0
+        """How many calls with gradients on the current step has made."""
         self._first: list[Step] = []
         self._uncleared: list[Step] = []
         self._latest: deque[Step] = deque(maxlen=_LATEST_STEPS)
@@ -50,19 +55,22 @@ class StepLog:
         step = self._current or Step(self.count, self._tensors.names, self.updated, self._follows_manual_update, ())
         self._current = replace(step, passes=(*step.passes, backward))
 
-    def note_update(self) -> None:
+    def note_update(self, optimizer: Optimizer) -> None:
         """Notes the gradients that an optimizer gets. Of several optimizers, the first counts."""
         if self._current is None or self._current.update is not None or not self.wants_detail:
             return
         # A gradient that is a new tensor counts as edited once.
         edits = [now - self._edits_after_pass.get(key, -1) for key, now in self._tensors.gradient_edits().items()]
-        update = Update(self._tensors.gradient_norms(), max(edits, default=0), running_loss_scale())
+        norms = self._tensors.gradient_norms()
+        unscaled = np.where(norms == NO_GRADIENT, norms, norms / pending_loss_scale(optimizer))
+        update = Update(unscaled, max(edits, default=0), running_loss_scale())
         self._current = replace(self._current, update=update)
 
     def end_step(self, *, is_manual: bool = False) -> None:
         if self._current is not None:
-            self._keep(self._current)
+            self._keep(replace(self._current, calls=self.calls))
         self.count += 1
+        self.calls = 0
         self.updated, self._follows_manual_update = frozenset(), is_manual
         self._current, self._is_chosen = None, _is_in_sample(self.count)
         if self._is_chosen:

@@ -10,8 +10,8 @@ from torch.nn.parameter import is_lazy
 
 from synthetic_zipf.checking.calls.tensors import floats
 from synthetic_zipf.checking.model.weights import local_numbers, sharded_modules
-from synthetic_zipf.checking.recording.record import NO_GRADIENT
-from synthetic_zipf.checking.torch_internals import in_place_edits, leaf_of
+from synthetic_zipf.checking.recording.record import NO_GRADIENT, Checksums
+from synthetic_zipf.checking.torch_internals import in_place_edits
 from synthetic_zipf.sampling.draws import Floats
 
 _CHECKSUM_CHUNK = 1 << 20
@@ -32,8 +32,10 @@ class TrainableTensors:
 
     def refresh(self) -> None:
         """Lists them again, since a loop may shard, wrap or freeze the model after the watch has begun."""
-        listed = self._model.named_parameters()
-        trainable = {name: tensor for name, tensor in listed if tensor.requires_grad and not is_lazy(tensor)}
+        listed = {name: tensor for name, tensor in self._model.named_parameters() if not is_lazy(tensor)}
+        trainable = {name: tensor for name, tensor in listed.items() if tensor.requires_grad}
+        self.with_frozen = [*listed.values(), *self._unlisted.values()]
+        """Every parameter, since a loop may unfreeze one before the next refresh."""
         old, self._tensors = self._tensors, trainable | self._unlisted
         for name in list(self._first_checksums):
             if self._tensors.get(name) is not old[name]:
@@ -45,12 +47,12 @@ class TrainableTensors:
         dense = (tensor for tensor in self._tensors.values() if id(tensor) not in embeddings)
         self._largest_dense = max(dense, key=Tensor.numel, default=self._largest)
 
-    def find_unlisted(self, results: Iterable[Tensor]) -> None:
-        """Adds the parameters behind `results` that the model does not list, as with layers in a plain list."""
+    def find_unlisted(self, leaves: Iterable[Tensor]) -> None:
+        """Adds the parameters among `leaves` that the model does not list, as with layers in a plain list."""
         if sharded_modules(self._model):  # FSDP computes with stand-ins for the listed ones.
             return
         listed = set(self._model.parameters())
-        unlisted = [leaf for leaf in _leaves(results) if type(leaf) is nn.Parameter and leaf not in listed]
+        unlisted = [leaf for leaf in leaves if type(leaf) is nn.Parameter and leaf not in listed]
         self._unlisted = {
             f"unlisted parameter {number} of shape {list(leaf.shape)}": leaf for number, leaf in enumerate(unlisted, 1)
         }
@@ -58,11 +60,12 @@ class TrainableTensors:
 
     def shares_any_with(self, optimizer: torch.optim.Optimizer) -> bool:
         """Frozen tensors count too."""
-        held = _ids_held_by(optimizer)
+        held = _ids_in(optimizer.param_groups)
         return any(id(tensor) in held for tensor in (*self._model.parameters(), *self._unlisted.values()))
 
-    def held_by(self, optimizer: torch.optim.Optimizer) -> set[str]:
-        held = _ids_held_by(optimizer)
+    def held_in(self, groups: Iterable[dict[str, Any]]) -> set[str]:
+        """The names of those in some of an optimizer's `param_groups`."""
+        held = _ids_in(groups)
         return {name for name, tensor in self._tensors.items() if id(tensor) in held}
 
     def largest_has_gradient(self) -> bool:
@@ -90,21 +93,22 @@ class TrainableTensors:
 
     def checksum_of_sample(self) -> Tensor:
         """A checksum of a few weights. It is cheap enough for every step, and returns when a checkpoint is loaded."""
-        return _checksum(local_numbers(self._largest_dense).reshape(-1)[:_SAMPLE_VALUES])
+        numbers = local_numbers(self._largest_dense)
+        return _checksum(numbers) if numbers.is_meta else _checksum_of_chunk(numbers.reshape(-1)[:_SAMPLE_VALUES])
 
     def remember_values(self) -> None:
-        """Notes the values of each tensor that is new, for `changed`."""
+        """Notes the values of each tensor that is new, for `checksums`."""
         for name, tensor in self._tensors.items():
             if name not in self._first_checksums:
                 self._first_checksums[name] = _checksum(tensor)
 
-    def changed(self) -> frozenset[str]:
+    def checksums(self) -> dict[str, Checksums]:
         first = self._first_checksums
-        return frozenset(name for name in first if int(_checksum(self._tensors[name])) != int(first[name]))
+        return {name: Checksums(int(first[name]), int(_checksum(self._tensors[name]))) for name in first}
 
 
-def _ids_held_by(optimizer: torch.optim.Optimizer) -> set[int]:
-    return {id(tensor) for group in optimizer.param_groups for tensor in group["params"]}
+def _ids_in(groups: Iterable[dict[str, Any]]) -> set[int]:
+    return {id(tensor) for group in groups for tensor in group["params"]}
 
 
 def _norm(numbers: Tensor) -> Tensor:
@@ -117,18 +121,9 @@ def _checksum(tensor: Tensor) -> Tensor:
     numbers = local_numbers(tensor)
     if numbers.is_meta:
         return torch.zeros((), dtype=torch.int64)
-    chunks = numbers.reshape(-1).split(_CHECKSUM_CHUNK)
+    return torch.stack([_checksum_of_chunk(chunk) for chunk in numbers.reshape(-1).split(_CHECKSUM_CHUNK)]).sum()
+
+
+def _checksum_of_chunk(numbers: Tensor) -> Tensor:
     # The sum of running sums weights each value by its place, so that opposite changes do not cancel.
-    return torch.stack([chunk.float().view(torch.int32).cumsum(0).sum() for chunk in chunks]).sum()
-
-
-def _leaves(results: Iterable[Tensor]) -> list[Tensor]:
-    """The tensors that a backward pass from `results` would give a gradient."""
-    nodes: list[Any] = [tensor.grad_fn for tensor in results]
-    seen = set(nodes)
-    for node in nodes:  # The list grows as we go.
-        for earlier, _ in node.next_functions:
-            if earlier is not None and earlier not in seen:
-                seen.add(earlier)
-                nodes.append(earlier)
-    return [leaf for leaf in map(leaf_of, nodes) if leaf is not None]
+    return numbers.float().view(torch.int32).cumsum(0).sum()

@@ -19,6 +19,12 @@ def row_hashes(ids: Ids, where: Mask | bool = True) -> Hashes:
     return hashes
 
 
+def scrambled(hashes: Hashes) -> Hashes:
+    """Hashes that may be summed. A sum of plain ones would not change if two rows swapped a token. 0 stays 0."""
+    mixed: Hashes = (hashes ^ (hashes >> np.uint64(32))) * np.uint64(_BASE)
+    return mixed ^ (mixed >> np.uint64(32))
+
+
 class WindowHashes:
     """The hashes of all the windows of a sequence, from its running sums."""
 

@@ -15,12 +15,15 @@ from synthetic_zipf.checking import tolerances
 from synthetic_zipf.checking.calls.call import POSITION_NAMES, Call, count_up, value_of_real_tokens
 from synthetic_zipf.checking.calls.layout import Layout
 from synthetic_zipf.checking.calls.tensors import Ids
-from synthetic_zipf.checking.rows.hashing import Hashes, row_hashes
+from synthetic_zipf.checking.rows.hashing import Hashes, row_hashes, scrambled
 from synthetic_zipf.checking.rows.row_finder import MAX_PREFIX, RowFinder, surprise_nats
 from synthetic_zipf.sampling.draws import Floats
+from synthetic_zipf.sources.documents.boundaries import Mask
 from synthetic_zipf.sources.language import LanguageSource
 
 MAX_DOCUMENTS = 1 << 18
+TABULATED_STEPS = 1 << 12
+"""The steps for which a run keeps its figures, and a digest of their rows."""
 
 _MAX_WAITING_TOKENS = 1 << 15
 _MAX_SHORT_BATCHES = 1 << 10
@@ -38,6 +41,10 @@ class SeenRows:
     hashed_share: float
     """The share of those first documents that were not left out."""
     tokens: int
+    rows_by_step: Ids
+    """For each of the first `TABULATED_STEPS`."""
+    digests: Hashes
+    """For the same steps, the sum of their documents' hashes. So neither order nor padding changes it."""
     steps_after_short_batch: tuple[int, ...]
     """The steps that follow a batch with fewer rows, such as an epoch's last."""
     evaluation_rows: dict[tuple[str, int], float]
@@ -49,6 +56,14 @@ class SeenRows:
 class _Waiting(NamedTuple):
     batch: Tensor
     step: int
+
+
+class _Documents(NamedTuple):
+    """The first tokens of some documents, one in each row."""
+
+    ids: Ids
+    drawn: Mask
+    steps: Ids
 
 
 def copy_of_rows(call: Call) -> Tensor:
@@ -70,6 +85,8 @@ class Ledger:
         self._waiting_tokens = 0
         self._hashes = np.empty(MAX_DOCUMENTS, np.uint64)
         self._steps = np.empty(MAX_DOCUMENTS, np.int64)
+        self._rows_by_step = np.zeros(TABULATED_STEPS, np.int64)
+        self._digests = np.zeros(TABULATED_STEPS, np.uint64)
         self._hashed = self._documents = self._tokens = 0
         self._steps_after_short_batch: deque[int] = deque(maxlen=_MAX_SHORT_BATCHES)
         self._evaluation_rows: dict[tuple[str, int], float] = {}
@@ -99,6 +116,8 @@ class Ledger:
             steps=self._steps[: self._hashed].copy(),
             hashed_share=self._hashed / max(self._documents, 1),
             tokens=self._tokens,
+            rows_by_step=self._rows_by_step.copy(),
+            digests=self._digests.copy(),
             steps_after_short_batch=tuple(self._steps_after_short_batch),
             evaluation_rows=dict(self._evaluation_rows),
             evaluation_prefix_nats=np.concatenate([[], *looked_for]),
@@ -115,9 +134,14 @@ class Ledger:
             ids, mask, positions = torch.cat(batches, dim=1).cpu().long().numpy()
             self._tokens += ids.size
             self._find_evaluation_rows(ids)
+            if self._hashed == MAX_DOCUMENTS and steps[0] >= TABULATED_STEPS:
+                continue
+            step_of_row = np.repeat(steps, [batch.shape[1] for batch in batches])
+            np.add.at(self._rows_by_step, step_of_row[step_of_row < TABULATED_STEPS], 1)
+            documents = self._documents_in(self._layout(ids, mask, positions), step_of_row)
+            self._add_to_digests(documents)
             if self._hashed < MAX_DOCUMENTS:
-                step_of_row = np.repeat(steps, [batch.shape[1] for batch in batches])
-                self._hash_documents(self._layout(ids, mask, positions), step_of_row)
+                self._hash_documents(documents)
 
     def _layout(self, ids: Ids, mask: Ids, positions: Ids) -> Layout:
         real = None
@@ -130,12 +154,22 @@ class Ledger:
             for _, number in finder.find(ids):
                 self._evaluation_rows[split, number] = finder.prefix_nats[number]
 
-    def _hash_documents(self, layout: Layout, step_of_row: Ids) -> None:
+    def _documents_in(self, layout: Layout, step_of_row: Ids) -> _Documents:
         width = min(MAX_PREFIX, self._source.seq_len, layout.ids.shape[1])
         ids = layout.by_document(layout.ids, width=width)
         drawn = layout.by_document(layout.drawn, width=width)
-        steps = step_of_row[np.nonzero(layout.starts)[0]]
+        return _Documents(ids, drawn, step_of_row[np.nonzero(layout.starts)[0]])
 
+    def _add_to_digests(self, documents: _Documents) -> None:
+        ids, drawn, steps = documents
+        # A loop that shifts its labels itself drops the last token of a batch's longest rows, and only of those.
+        shared = slice(max(1, self._source.shortest_len - 1))
+        hashes = scrambled(row_hashes(ids[:, shared], drawn[:, shared]))
+        is_tabulated = steps < TABULATED_STEPS
+        np.add.at(self._digests, steps[is_tabulated], hashes[is_tabulated])
+
+    def _hash_documents(self, documents: _Documents) -> None:
+        ids, drawn, steps = documents
         nats = surprise_nats(self._source, {"input_ids": ids, "attention_mask": drawn}).sum(axis=1)
         is_unlikely = nats > math.log(self._source.num_samples) + tolerances.UNIQUE_DOCUMENT_NATS
         kept = np.flatnonzero(is_unlikely)[: MAX_DOCUMENTS - self._hashed]

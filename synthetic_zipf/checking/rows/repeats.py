@@ -54,6 +54,15 @@ class Repeats:
         """The step of the first repeat."""
         return int(self.steps[self._is_repeat.argmax()])
 
+    @property
+    def step_size(self) -> int:
+        """The most documents in one step."""
+        return int(np.bincount(self.steps).max())
+
+    def new_after(self, step: int) -> int:
+        """How many documents came for the first time after that step."""
+        return int(np.count_nonzero(~self._is_repeat & (self.steps > step)))
+
     def exceed_chance(self, pool: float) -> bool:
         """Whether some stretch of the run has more repeats than drawing with replacement from `pool` could give."""
         seen = np.append(0, np.cumsum(self._is_repeat))
@@ -71,11 +80,10 @@ class Repeats:
 
     def look_like_epochs(self) -> bool:
         """Whether the repeats look like a second epoch over a subset: once they begin, hardly any document is new."""
-        step_size = int(np.bincount(self.steps).max())
-        new_after_first_repeat = np.count_nonzero(~self._is_repeat & (self.steps > self.first_step))
+        step_size = self.step_size
         is_several_steps = self.first_step > self.steps[0] and self.distinct > tolerances.MIN_EPOCH_STEPS * step_size
         # A loader that drops its last batch leaves fewer than one step's documents for a later epoch.
-        return bool(is_several_steps and new_after_first_repeat < step_size)
+        return bool(is_several_steps and self.new_after(self.first_step) < step_size)
 
     def look_like_replacement(self) -> bool:
         """Whether the repeats look like sampling with replacement from a subset, of the size that fits best."""
@@ -92,7 +100,11 @@ class Repeats:
     def look_like_one_replay(self) -> bool:
         """Whether the repeats are one stretch of documents, which came a second time in the same order."""
         none_came_thrice = self.times_seen.max() == 2
-        return bool(none_came_thrice and self._at_commonest_gap > tolerances.NEARLY_ALL * self.count)
+        return bool(none_came_thrice and self.keep_their_order())
+
+    def keep_their_order(self) -> bool:
+        """Whether the documents that came again did so in the same order as before."""
+        return self._at_commonest_gap > tolerances.NEARLY_ALL * self.count
 
     @property
     def _is_repeat(self) -> Mask:

@@ -16,7 +16,7 @@ MAX_PREFIX = 64
 
 _PREFIX_LENGTHS = np.array([4, 8, 11, 15, 19, 23, 27, 31, 47, 63])
 """Only a few, since each length in use costs a pass over the tokens."""
-_MAX_SPLIT_TOKENS = 1 << 22
+MAX_SPLIT_TOKENS = 1 << 22
 """Rows after these first tokens of a split are not looked for."""
 _FILTER_BITS = 20
 
@@ -25,7 +25,7 @@ class RowFinder:
     """Knows each of a split's first rows by the shortest prefix that is too unlikely to turn up by chance."""
 
     def __init__(self, source: LanguageSource, split: str) -> None:
-        count = min(source.split_size(split), max(1, _MAX_SPLIT_TOKENS // source.seq_len))
+        count = min(source.split_size(split), max(1, MAX_SPLIT_TOKENS // source.seq_len))
         columns = {name: column.dtype for name, column in source.columns().items() if column.per_token}
         rows = source.arrays(split, range(count), columns)
         self._packed_rows = rows if source.packed else {}

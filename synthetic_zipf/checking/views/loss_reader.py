@@ -1,6 +1,7 @@
 """Gives the loss of a recorded batch: as it was read during the run, or else from a replay."""
 
 from dataclasses import replace
+from functools import cache
 from typing import NamedTuple
 
 from synthetic_zipf.checking.calls.call import Call, Convention
@@ -30,13 +31,14 @@ def live_reading(batch: MicroBatch) -> LossReading | None:
 class LossReader:
     def __init__(self, replayer: Replayer, logits_finder: LogitsFinder) -> None:
         self._replayer, self._logits_finder = replayer, logits_finder
+        self._replay = cache(self._read_by_replay)
 
     def read(self, batch: MicroBatch, *, training: bool = True) -> ReadBatch | None:
         """None unless the loss is a cross-entropy of the model's logits."""
         reading = live_reading(batch) or self._replay(batch, training)
         return ReadBatch.of(batch.call, reading) if reading and reading.is_cross_entropy else None
 
-    def _replay(self, batch: MicroBatch, training: bool) -> LossReading | None:
+    def _read_by_replay(self, batch: MicroBatch, training: bool) -> LossReading | None:
         if not batch.result_gradients:
             return None
         try:

@@ -54,6 +54,8 @@ class StepLoss:
     """How many a process ran."""
     wasted_batches: int
     """How many of those had their gradient cleared."""
+    calls: int
+    """How many calls a process made with gradients on. Some may have had no backward pass."""
     update: Update
     gradient_factor: float
     """What the loop multiplied the gradient by after the last backward pass. Unscaling does not count."""
@@ -161,4 +163,5 @@ def _step_loss(
     assert first.update is not None
     after_backward = total_norm(first.passes[-1].norms_after) / first.update.loss_scale
     gradient_factor = total_norm(first.update.norms) / after_backward if after_backward else 0.0
-    return StepLoss(by_process, len(first.batches), len(wasted_batches(first)), first.update, gradient_factor)
+    wasted = len(wasted_batches(first))
+    return StepLoss(by_process, len(first.batches), wasted, first.calls, first.update, gradient_factor)

@@ -1,20 +1,22 @@
 """The view of the model: its logits for tokens of the probe's choice, and its loss on held-out rows."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from synthetic_zipf.checking import tolerances
 from synthetic_zipf.checking.calls.call import Call
 from synthetic_zipf.checking.calls.tensors import Ids
-from synthetic_zipf.checking.model.batches import ProbeBatch
+from synthetic_zipf.checking.model.batches import ChosenBatch
 from synthetic_zipf.checking.model.comparer import Comparer, change
 from synthetic_zipf.checking.model.decoding import Decoder
 from synthetic_zipf.checking.model.experts import expert_prefixes
 from synthetic_zipf.checking.model.predictions import Predictions, held_out_predictions
 from synthetic_zipf.checking.model.scoring import Score, held_out_score, unigram_nats
-from synthetic_zipf.checking.model.template import BatchTemplate
 from synthetic_zipf.checking.model.weights import local_numbers
+from synthetic_zipf.checking.skip import Skip
 from synthetic_zipf.checking.views.history import History
 from synthetic_zipf.sampling.draws import Floats
 from synthetic_zipf.sources.language import LanguageSource
@@ -30,7 +32,7 @@ class ModelView:
         self,
         comparer: Comparer,
         source: LanguageSource,
-        batches: list[ProbeBatch],
+        batches: list[ChosenBatch],
         history: History,
         *,
         trained: bool | None,
@@ -41,7 +43,7 @@ class ModelView:
         self.source = source
         self.batches = batches
         """One of each kind that the run had: padded or not, packed or not."""
-        self.template = BatchTemplate.of(source, batches[0].call, batches[0].layout)
+        self.template = batches[0].template(source)
         """Makes a call of documents that the probe chooses."""
         self.history = history
         self.collator = collator
@@ -75,6 +77,17 @@ class ModelView:
                 return name
         return None
 
+    def tied_embeddings(self) -> tuple[Tensor, Tensor] | None:
+        """The input and output embeddings, if the model's transformers config ties them. Raises `Skip` without one."""
+        for module in self._replayer.model.modules():
+            config = vars(module).get("config")
+            if hasattr(config, "model_type") and hasattr(type(module), "get_output_embeddings"):
+                model: Any = module
+                if not getattr(config, "tie_word_embeddings", False) or model.get_output_embeddings() is None:
+                    return None
+                return model.get_input_embeddings().weight, model.get_output_embeddings().weight
+        raise Skip("the model has no transformers config, which would say whether its embeddings are tied")
+
     def expert_prefixes(self) -> set[str]:
         return expert_prefixes(self._replayer, self.batches[0].call)
 
@@ -83,8 +96,7 @@ class ModelView:
     @cached_property
     def score(self) -> Score:
         # This needs many tokens, and the run's whole batch takes them faster than a few rows do.
-        call, layout = self.batches[0].whole_call, self.batches[0].whole_layout
-        return held_out_score(self._replayer, BatchTemplate.of(self.source, call, layout), self.source)
+        return held_out_score(self._replayer, self.batches[0].whole.template(self.source), self.source)
 
     @cached_property
     def predictions(self) -> Predictions:
@@ -128,6 +140,13 @@ class ModelView:
             first = self.comparer.comparable(replayer.logits_in(replayer.run(call, dropout=True), call))
             second = self.comparer.comparable(replayer.logits_in(replayer.run(call, dropout=True), call))
         return first, second
+
+    def has_dropout(self) -> bool:
+        """Whether training mode changes its logits, through dropout or anything else."""
+        call, replayer = self.batches[0].call, self._replayer
+        with replayer.mode(call, training=True):
+            in_training = self.comparer.comparable(replayer.logits_in(replayer.run(call, dropout=True), call))
+        return bool(change(self.comparer.logits(call), in_training).max() > self.comparer.other_shape_tolerance)
 
     def logits_with_and_without_cache(self, documents: Ids, prompt_length: int) -> tuple[Floats, Floats]:
         """Of the tokens after the prompt. Raises `Skip` if the model has no cache that we can use."""

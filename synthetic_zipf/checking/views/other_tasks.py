@@ -9,25 +9,26 @@ from synthetic_zipf.checking.calls.tensors import Ids, ahead
 from synthetic_zipf.checking.loss.fit import LossReading
 from synthetic_zipf.checking.model.refusals import not_causal
 from synthetic_zipf.checking.recording.record import MicroBatch
-from synthetic_zipf.checking.rows.row_finder import surprise_nats
-from synthetic_zipf.checking.skip import Skip
+from synthetic_zipf.checking.skip import Refusal, Skip
 from synthetic_zipf.checking.views.loss_reader import ReadBatch, live_reading
 from synthetic_zipf.checking.views.losses import LossView
 from synthetic_zipf.checking.views.model import ModelView
-from synthetic_zipf.sources.language import LanguageSource
 
 
-def refuse_other_tasks(model_name: str, source: LanguageSource, batches: list[MicroBatch]) -> None:
+def refuse_other_tasks(model_name: str, batches: list[MicroBatch]) -> None:
     """By the record alone, so it comes before any replay."""
     if not batches:
         return
     if all(batch.call.ids.shape[1] == 1 for batch in batches):
-        raise ValueError(f"{model_name} gets one token at a time: watch a module that takes whole rows.")
+        raise Refusal(f"{model_name} gets one token at a time: watch a module that takes whole rows.")
     call, reading = batches[0].call, live_reading(batches[0])
     if reading:
         call = ReadBatch.of(call, reading).call
-    if _columns_are_documents(source, call.ids) or (reading and _targets_are_in_next_row(call.ids, reading)):
-        raise ValueError(f"{model_name} takes ids as (positions, rows): watch a module that takes (rows, positions).")
+    if reading and _targets_are_in_next_row(call.ids, reading):
+        raise Refusal(
+            f"{model_name} seems to take ids as (positions, rows), but the columns of its first batch are not the "
+            "source's rows: train on those from the first call."
+        )
     if reading and _predicts_masked_tokens(call.ids, reading):
         raise not_causal(model_name)
 
@@ -43,25 +44,10 @@ def refuse_shifted_input(model: ModelView, losses: LossView) -> None:
         ignores_own_token = model.effect_at(place, altered) <= rounding
         next_sees_it = model.effect_at(min(place + 1, width - 1), altered) > tolerances.NOISE_MARGIN * rounding
         if ignores_own_token and next_sees_it:
-            raise ValueError(
+            raise Refusal(
                 f"{model.name} shifts its input itself: pass a module whose logits at each position predict the "
                 "next token."
             )
-
-
-def _columns_are_documents(source: LanguageSource, ids: Ids) -> bool:
-    """Whether the source finds the batch clearly likelier when it is read down the columns."""
-    size = source.seq_len // 2 + 1
-    corner = ids[:size, :size].clip(0)
-    # Repeated rows, or a prefix that all rows share, would make the columns likely too.
-    if len(np.unique(corner, axis=0)) < tolerances.MIN_DISTINCT_ROW_SHARE * len(corner):
-        return False
-    column_varies = (corner != corner[0]).any(axis=0)
-    down = surprise_nats(source, {"input_ids": corner.T}).T
-    across = surprise_nats(source, {"input_ids": corner})
-    counted = column_varies & (down > 0) & (across > 0)
-    limit = tolerances.TRANSPOSED_SURPRISE_SHARE * across[counted].sum() - tolerances.TRANSPOSED_MARGIN_NATS
-    return bool(down[counted].sum() < limit)
 
 
 def _targets_are_in_next_row(ids: Ids, reading: LossReading) -> bool:

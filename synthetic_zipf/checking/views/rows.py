@@ -15,10 +15,19 @@ from synthetic_zipf.sources.documents.boundaries import Mask
 from synthetic_zipf.sources.language import LanguageSource
 
 
+def rows_of_processes(record: Record, model: nn.Module) -> tuple[SeenRows, ...]:
+    """Under tensor parallelism, processes are meant to share their rows. Then the first stands for all."""
+    return record.seen_rows[:1] if is_tensor_parallel(model) else record.seen_rows
+
+
 @dataclass(frozen=True)
 class RowsView:
     by_process: tuple[SeenRows, ...]
+    evaluated: tuple[SeenRows, ...]
+    """What the model got in evaluation mode and without gradients, in each process that evaluated."""
     optimizer_starts: tuple[OptimizerStart, ...]
+    follows_unseen_steps: bool
+    """Whether the optimizer had taken steps before the watch began."""
     epoch_rows: int
     """The length of a Trainer's dataset, or else of the source's train split."""
     is_epoch_known: bool
@@ -31,9 +40,12 @@ class RowsView:
     def of(cls, record: Record, source: LanguageSource, model: nn.Module) -> "RowsView":
         trainer = record.trainer or TrainerFacts()
         return cls(
-            # Under tensor parallelism, processes are meant to share their rows.
-            by_process=record.seen_rows[:1] if is_tensor_parallel(model) else record.seen_rows,
+            by_process=rows_of_processes(record, model),
+            evaluated=record.evaluated_rows,
             optimizer_starts=record.optimizer_starts,
+            # check reads a Trainer's first epoch, however far it has trained.
+            follows_unseen_steps=not record.trainer
+            and any(s.step == 0 and s.has_history for s in record.optimizer_starts),
             epoch_rows=trainer.dataset_rows or source.num_samples,
             is_epoch_known=bool(trainer.dataset_rows),
             draws_each_index_once=trainer.draws_each_index_once,

@@ -1,13 +1,16 @@
 """The view of the steps: what happened to each tensor's gradient between the backward pass and the optimizer."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import compress
 
 import numpy as np
+from torch import nn
 
-from synthetic_zipf.checking.recording.record import NO_GRADIENT, Record, Step
+from synthetic_zipf.checking.model.weights import has_unmarked_shards, shard_count, sharded_modules
+from synthetic_zipf.checking.recording.record import NO_GRADIENT, Checksums, LateEdit, Record, Step
 from synthetic_zipf.checking.views.model import ModelView
+from synthetic_zipf.sampling.draws import Floats
 
 
 @dataclass(frozen=True)
@@ -21,26 +24,49 @@ class StepsView:
     """Whether an optimizer that holds the model's weights was seen."""
     held_tensors: frozenset[str]
     """The trainable tensors that such an optimizer updated."""
+    tensors_with_rate: frozenset[str]
+    """Those of them whose learning rate was not always 0."""
     changed_tensors: frozenset[str]
+    checksums: tuple[Mapping[str, Checksums], ...]
+    """For each process, those of the tensors that all should hold alike."""
+    rates: Floats
+    """The highest learning rate of each step, or NaN."""
+    update_norms: Floats
+    """Of the first steps, or NaN."""
+    steps_in_eval_mode: tuple[int, ...]
+    late_edits: tuple[LateEdit, ...]
+    is_sharded: bool
     foreign_steps: int
     """The steps of optimizers that hold none of the model's weights."""
     logged_loss_ratio: float | None
     """Under `check(trainer)`: the loss that is logged, divided by the loss that is differentiated."""
     expert_prefixes: Callable[[], set[str]]
     """Gives the names of the model's lists of experts, at the cost of one pass."""
+    has_dropout: Callable[[], bool]
+    """Tells whether the two modes give different logits, at the cost of one pass."""
 
     @classmethod
-    def of(cls, record: Record, model: ModelView) -> "StepsView":
+    def of(cls, record: Record, model: ModelView, module: nn.Module) -> "StepsView":
+        shards = {name for name, tensor in module.named_parameters() if shard_count(tensor) > 1}
+        replicas = [{name: sums[name] for name in sums if name not in shards} for sums in record.checksums]
         return cls(
             detailed=record.steps,
             count=record.step_count,
             is_long_run=model.history.is_long,
             has_optimizer=record.has_optimizer,
             held_tensors=record.held_tensors,
+            tensors_with_rate=record.tensors_with_rate,
             changed_tensors=record.changed_tensors,
+            checksums=tuple({} if has_unmarked_shards(module) else sums for sums in replicas),
+            rates=record.rates,
+            update_norms=np.sqrt(record.figures[0].update_squares) if record.figures else np.zeros(0),
+            steps_in_eval_mode=record.steps_in_eval_mode,
+            late_edits=record.late_edits,
+            is_sharded=bool(sharded_modules(module)),
             foreign_steps=record.foreign_steps,
             logged_loss_ratio=record.trainer.logged_loss_ratio if record.trainer else None,
             expert_prefixes=model.expert_prefixes,
+            has_dropout=model.has_dropout,
         )
 
     def stale_tensors(self, step: Step) -> list[str]:

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import pickle
 from collections.abc import Callable, Generator
 from contextlib import closing
 from pathlib import Path
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 
 from synthetic_zipf.exports.checksums import Checksum, damaged, sha256_of
 from synthetic_zipf.exports.flat.index import BYTES_PER_DOCUMENT, IndexWriter
-from synthetic_zipf.exports.flat.record import FILES, RECORD, STEMS, Counts, FlatRecord, Width
+from synthetic_zipf.exports.flat.record import FILES, META, RECORD, STEMS, Counts, FlatRecord, Width
 from synthetic_zipf.exports.manifest import Manifest
 from synthetic_zipf.exports.ownership import check_no_data, files_seen_by_datasets
 from synthetic_zipf.exports.workspace import Workspace
@@ -42,8 +43,9 @@ def export_bin(source: Source | str, folder: str | os.PathLike[str]) -> FlatReco
     """Writes a language source into `folder` as flat token files, for nanoGPT, OLMo-core and Megatron.
 
     They are `train`, `val` and `test`, each as `.bin` and `.idx`, with a description in `synthetic-zipf.flat.json`,
-    which is also returned. Tokens are little-endian uint16 for a vocabulary under 65,500, and otherwise int32. Files
-    appear whole or not at all, and only those of an earlier `export_bin` are replaced.
+    which is also returned. Tokens are little-endian uint16 for a vocabulary under 65,500, and otherwise int32. With
+    uint16, a `meta.pkl` gives nanoGPT the vocabulary's size. Files appear whole or not at all, and only those of an
+    earlier `export_bin` are replaced.
 
     >>> import numpy as np
     >>> described = sz.export_bin(sz.Markov(num_samples=100, seq_len=64), "flat")
@@ -66,12 +68,15 @@ def export_bin(source: Source | str, folder: str | os.PathLike[str]) -> FlatReco
             for split in source.split_sizes:
                 counts[split], written = _write_split(source, split, dtype, target.scratch, progress.update)
                 files |= written
+        replaces_meta = _may_replace_meta(target.path)
+        if replaces_meta and dtype == "uint16":  # nanoGPT reads no other type.
+            files[META] = _write_meta(source, target.scratch)
         record = FlatRecord(
             **describe(source), fingerprint=source.fingerprint(), dtype=dtype, splits=counts, files=files
         )
         # Delete the old files, write the record, and then move the new files in. If this stops at any point, all the
         # files present belong to one export, and the record lists them.
-        for file in FILES:
+        for file in [*FILES, META] if replaces_meta else FILES:
             (target.path / file).unlink(missing_ok=True)
         target.write(target.path / RECORD, record.to_bytes())
         for file in reversed(files):
@@ -90,6 +95,21 @@ def _check_folder(folder: Path) -> None:
         # Next to other data, `datasets` would load our train.bin as that data's train split. nanoGPT's input.txt is
         # allowed.
         check_no_data((file for file in files_seen_by_datasets(folder) if file != "input.txt"), str(folder))
+
+
+def _may_replace_meta(folder: Path) -> bool:
+    """A `meta.pkl` of the user's own stays. It may hold more than ours does, such as the characters of the ids."""
+    if not os.path.lexists(folder / META):
+        return True
+    record = FlatRecord.read(folder)
+    return record is not None and META in record.files and not damaged(folder, {META: record.files[META]})
+
+
+def _write_meta(source: LanguageSource, folder: Path) -> Checksum:
+    content = pickle.dumps({"vocab_size": source.vocab_size}, protocol=4)
+    with replacing(folder / META) as partial:
+        partial.write_bytes(content)
+    return Checksum(bytes=len(content), sha256=hashlib.sha256(content).hexdigest())
 
 
 def _write_split(

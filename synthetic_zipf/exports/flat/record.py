@@ -12,6 +12,8 @@ RECORD = "synthetic-zipf.flat.json"
 STEMS = {"train": "train", "validation": "val", "test": "test"}
 """Each split's file name, following nanoGPT."""
 FILES = [f"{stem}.{suffix}" for stem in STEMS.values() for suffix in ("bin", "idx")]
+META = "meta.pkl"
+"""Where nanoGPT looks for the size of the vocabulary."""
 
 Width = Literal["uint16", "int32"]
 
@@ -22,11 +24,11 @@ class Counts(BaseModel):
 
 
 class FlatRecord(Described, Stored):
-    newest_format = 1
+    newest_format = 2
 
     dtype: Width
     splits: dict[str, Counts]
-    files: dict[Annotated[str, Field(pattern=r"^[a-z]+\.(bin|idx)$")], Checksum]
+    files: dict[Annotated[str, Field(pattern=r"^([a-z]+\.(bin|idx)|meta\.pkl)$")], Checksum]
 
     @computed_field  # type: ignore[prop-decorator]
     @property

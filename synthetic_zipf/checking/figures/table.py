@@ -1,0 +1,87 @@
+"""A run's figures, step by step, and the JSON file that holds them."""
+
+import json
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from synthetic_zipf.foundations.atomic_files import replacing
+from synthetic_zipf.foundations.refusals import brief
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+FORMAT_VERSION = 1
+
+Column = list[float | None]
+"""None stands for a figure that could not be read. One that was not finite is infinite."""
+
+
+class Columns(BaseModel):
+    """In the order in which a step gives rise to them. So the first that differs points to the cause."""
+
+    model_config = ConfigDict(ser_json_inf_nan="strings")
+
+    rows: list[int]
+    rows_digest: list[str]
+    weight_norm: Column
+    learning_rate: Column
+    loss_nats: Column
+    gradient_norm: Column
+    update_norm: Column
+
+    @model_validator(mode="after")
+    def _check_lengths(self) -> Self:
+        if len({len(column) for _, column in self}) > 1:
+            raise ValueError("The columns differ in length.")
+        return self
+
+
+class StepTable(BaseModel):
+    format_version: int = FORMAT_VERSION
+    floor_nats: float
+    step_count: int
+    """Of the whole run. The columns may hold only its first steps."""
+    rounding: float = Field(gt=0, lt=1)
+    """The epsilon of the run's coarsest arithmetic."""
+    loss_from: Literal["logits", "model"]
+    """If the model returns no logits, `loss_nats` is the loss that it returns, which may hold further terms."""
+    steps: Columns
+
+    def __len__(self) -> int:
+        return len(self.steps.rows)
+
+    def frame(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        types = dict.fromkeys(Columns.model_fields, np.float64) | {"rows": np.int64, "rows_digest": str}
+        return pd.DataFrame(dict(self.steps)).astype(types).rename_axis("step")
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        with replacing(output_path(path)) as temporary:
+            temporary.write_text(self.model_dump_json(), encoding="utf-8")
+
+    @classmethod
+    def read(cls, path: str | os.PathLike[str]) -> "StepTable":
+        content = Path(path).expanduser().read_bytes()
+        try:
+            data = json.loads(content)
+            if (version := data["format_version"]) <= FORMAT_VERSION:
+                return cls.model_validate(data)
+        except (KeyError, RecursionError, TypeError, ValueError):
+            raise ValueError(
+                f"{path} is damaged, or is not a saved run: give a file from run.save() or from watch --save."
+            ) from None
+        raise ValueError(f"{path} has format version {brief(version)}: upgrade synthetic-zipf to open it.")
+
+
+def output_path(path: str | os.PathLike[str]) -> Path:
+    """The file to write. Its folder is made if it is missing."""
+    file = Path(path).expanduser().absolute()
+    if file.is_dir():
+        raise ValueError(f"{path} is a folder: name a file.")
+    file.parent.mkdir(parents=True, exist_ok=True)
+    return file

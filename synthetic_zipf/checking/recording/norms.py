@@ -1,0 +1,85 @@
+"""Sums of squares over a model's weights, gradients or update. They are taken at every step, so they must be cheap.
+
+Each stays on the device as a tensor, so that no step waits for it. A shard's squares count once for each shard, so
+the mean over the processes is the sum over the whole model.
+"""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from synthetic_zipf.checking.model.weights import local_numbers, shard_count
+
+MAX_COPIED_WEIGHTS = 1 << 22
+"""The update is measured on a copy of the weights. Of a model with more, only a share is copied."""
+_SMALL_TENSOR = 1 << 12
+"""A tensor up to this size is always copied whole."""
+
+
+class Squares:
+    """Measures one step of some trainable tensors. Make it before they change."""
+
+    def __init__(self, tensors: Sequence[Tensor]) -> None:
+        self._tensors = tensors
+        self._device = tensors[0].device
+        self._share = min(1, MAX_COPIED_WEIGHTS / max(1, sum(map(Tensor.numel, tensors))))
+        self._is_plain = self._share == 1 and all(map(self._is_ordinary, tensors))
+        """Such tensors can simply be joined, which takes far fewer operations."""
+        self._before = self._copy()
+
+    def of_weights(self) -> Tensor:
+        """Call it before they change."""
+        return _sum_of_squares(self._before) if self._is_plain else self._of_all(self._tensors)
+
+    def of_gradients(self) -> Tensor | None:
+        gradients = [gradient for tensor in self._tensors if (gradient := tensor.grad) is not None]
+        if not gradients:
+            return None
+        if self._is_plain and not any(gradient.is_sparse for gradient in gradients):
+            return _sum_of_squares(_joined(gradients))
+        return self._of_all(gradients)
+
+    def of_update(self) -> Tensor | None:
+        """An estimate, if only a share of the weights was copied. None if their number has changed."""
+        now = self._copy()
+        return _sum_of_squares(now.sub_(self._before)) if now.shape == self._before.shape else None
+
+    def _is_ordinary(self, tensor: Tensor) -> bool:
+        return type(tensor) is nn.Parameter and tensor.device == self._device and not tensor.is_complex()
+
+    def _copy(self) -> Tensor:
+        if self._is_plain:
+            return _joined(self._tensors)
+        return _joined([self._sample(tensor).to(self._device) for tensor in self._tensors])
+
+    def _sample(self, tensor: Tensor) -> Tensor:
+        """The first columns of every row, scaled up to stand for all. FSDP splits the rows, so it gives the same."""
+        numbers = torch.atleast_1d(local_numbers(tensor))
+        columns = max(1, numbers.shape[-1])
+        kept = columns if tensor.numel() <= _SMALL_TENSOR else math.ceil(columns * self._share)
+        return _widened(numbers[..., :kept]) * math.sqrt(columns / kept * shard_count(tensor))
+
+    def _of_all(self, tensors: Sequence[Tensor]) -> Tensor:
+        parts = []
+        for tensor in tensors:
+            numbers = torch.atleast_1d(local_numbers(tensor))
+            # By row, since one float32 sum of millions of terms loses digits.
+            norms = torch.linalg.vector_norm(numbers, dim=-1, dtype=torch.promote_types(numbers.dtype, torch.float32))
+            parts.append(norms.to(self._device) * math.sqrt(shard_count(tensor)))
+        return _sum_of_squares(_joined(parts))
+
+
+def _joined(tensors: Sequence[Tensor]) -> Tensor:
+    """A copy of all their numbers, as one vector."""
+    with torch.no_grad():
+        return _widened(torch.cat([tensor.ravel() for tensor in tensors]))
+
+
+def _widened(numbers: Tensor) -> Tensor:
+    return numbers.float() if numbers.itemsize < torch.float32.itemsize else numbers
+
+
+def _sum_of_squares(numbers: Tensor) -> Tensor:
+    return numbers.square().sum()

@@ -1,0 +1,111 @@
+"""Tells whether some batches hold the source's own rows, however those were cut, joined, rearranged or masked.
+
+Short runs of their tokens are looked for anywhere in the splits. Held-out rows show how many are found by chance.
+"""
+
+from enum import Enum, auto
+
+import numpy as np
+from numpy.typing import NDArray
+
+from synthetic_zipf.checking import tolerances
+from synthetic_zipf.checking.calls.layout import Layout, is_source_token
+from synthetic_zipf.checking.calls.tensors import Ids
+from synthetic_zipf.checking.rows.hashing import Hashes, WindowHashes
+from synthetic_zipf.checking.rows.row_finder import MAX_SPLIT_TOKENS
+from synthetic_zipf.sampling.draws import Floats
+from synthetic_zipf.sources.language import LanguageSource
+
+_RUN_LENGTHS = (6, 8, 12, 16, 24)
+_SAMPLE_TOKENS = 1 << 13
+"""Of the batches, and of the held-out rows."""
+_BLOCK_TOKENS = 32
+"""Tokens that are near each other are alike, so the noise in their mean is measured on blocks."""
+
+
+class Origin(Enum):
+    SOURCE = auto()
+    """They were found in its splits."""
+    UNKNOWN = auto()
+    """Nothing speaks against the source. Its splits are too large to search, or its rows too short to tell apart."""
+    ELSEWHERE = auto()
+    """They are in none of its splits."""
+
+
+def origin_of(source: LanguageSource, batches: list[Ids]) -> Origin:
+    """`batches` are (rows, positions)."""
+    given, held_out = _sample(batches), _held_out(source)
+    rows_searched = max(1, MAX_SPLIT_TOKENS // source.seq_len)
+    splits = [
+        source.arrays(split, range(min(size, rows_searched)), {"input_ids": "int64"})["input_ids"].ravel()
+        for split, size in source.split_sizes.items()
+    ]
+    windows = WindowHashes(np.concatenate(splits))
+    for length in _RUN_LENGTHS:
+        runs, chance_runs = _runs(source, given, length), _runs(source, held_out, length)
+        if min(len(runs), len(chance_runs)) < tolerances.MIN_RUNS:
+            break
+        known = np.sort(windows.of_length(length))
+        if _share_found(chance_runs, known) > tolerances.MAX_CHANCE_RUN_SHARE:
+            continue
+        if _share_found(runs, known) > tolerances.MIN_FOUND_RUN_SHARE:
+            return Origin.SOURCE
+        return Origin.ELSEWHERE if max(source.split_sizes.values()) <= rows_searched else Origin.UNKNOWN
+    return Origin.UNKNOWN
+
+
+def has_other_ids(source: LanguageSource, batches: list[Ids]) -> bool:
+    """Whether the batches are not the source's rows, and do not even have each id as often as the source does."""
+    return _frequencies_differ(source, _sample(batches)) and origin_of(source, batches) is not Origin.SOURCE
+
+
+def _frequencies_differ(source: LanguageSource, batches: list[Ids]) -> bool:
+    layouts = [Layout.of(source, ids) for ids in batches]
+    drawn = sum(int(layout.drawn.sum()) for layout in layouts)
+    if drawn < tolerances.MIN_DRAWN_SHARE * sum(int(layout.real.sum()) for layout in layouts):
+        return True
+    given = _surprise_by_block(source, layouts)
+    usual = _surprise_by_block(source, [Layout.of(source, ids) for ids in _held_out(source)])
+    if not len(given) or not len(usual):
+        return False
+    noise = usual.std() * np.sqrt(1 / len(given) + 1 / len(usual))
+    least = tolerances.MIN_OTHER_IDS_NATS + tolerances.STANDARD_ERRORS * noise
+    return bool(abs(given.mean() - usual.mean()) > least)
+
+
+def _surprise_by_block(source: LanguageSource, layouts: list[Layout]) -> Floats:
+    """The mean surprise of each block of drawn tokens, by their frequencies alone."""
+    ids = np.concatenate([layout.ids[layout.drawn] for layout in layouts])
+    whole = len(ids) - len(ids) % _BLOCK_TOKENS
+    nats = -source.marginal.log_probabilities[source.vocabulary.ranks_of(ids[:whole])]
+    means: Floats = nats.reshape(-1, _BLOCK_TOKENS).mean(axis=1)
+    return means
+
+
+def _sample(batches: list[Ids]) -> list[Ids]:
+    """The first rows of each batch, with no batch twice."""
+    distinct = list({ids.tobytes(): ids for ids in batches}.values())
+    tokens = _SAMPLE_TOKENS // len(distinct)
+    return [ids[: max(1, tokens // ids.shape[1])] for ids in distinct]
+
+
+def _held_out(source: LanguageSource) -> list[Ids]:
+    return [source.held_out(max(1, _SAMPLE_TOKENS // source.seq_len))["input_ids"].astype(np.int64)]
+
+
+def _runs(source: LanguageSource, batches: list[Ids], length: int) -> Hashes:
+    """The distinct hashes of the runs of `length` tokens that lie in one row, and that the source could all draw."""
+    found: list[NDArray[np.uint64]] = [np.zeros(0, np.uint64)]
+    for ids in batches:
+        if ids.shape[1] >= length:
+            is_drawn = np.lib.stride_tricks.sliding_window_view(is_source_token(source, ids), length, axis=1)
+            rows, columns = np.nonzero(is_drawn.all(axis=-1))
+            found.append(WindowHashes(ids.ravel()).of_length(length)[rows * ids.shape[1] + columns])
+    return np.unique(np.concatenate(found))
+
+
+def _share_found(runs: Hashes, known: Hashes) -> float:
+    """`known` is sorted."""
+    if not len(known):
+        return 0.0
+    return float(np.mean(known[np.searchsorted(known, runs) % len(known)] == runs))

@@ -1,0 +1,74 @@
+"""Refuses a run that cannot be judged: after its first step where that shows it, and otherwise in place of a report."""
+
+import warnings
+from dataclasses import replace
+
+import torch.distributed as dist
+from torch import nn
+
+from synthetic_zipf.checking.calls.modules import unwrapped
+from synthetic_zipf.checking.calls.tensors import ahead
+from synthetic_zipf.checking.model.replayer import Replayer
+from synthetic_zipf.checking.model.weights import has_unmarked_shards, sharded_modules
+from synthetic_zipf.checking.recording.record import MicroBatch, Record
+from synthetic_zipf.checking.rows.origin import has_other_ids
+from synthetic_zipf.checking.skip import Refusal
+from synthetic_zipf.checking.tolerances import MOST
+from synthetic_zipf.checking.views.build import build_views
+from synthetic_zipf.checking.views.loss_reader import ReadBatch, live_reading
+from synthetic_zipf.checking.views.other_tasks import refuse_other_tasks
+from synthetic_zipf.sources.language import LanguageSource
+
+_OTHER_IDS = (
+    "The batches are not this source's rows, and do not have its frequencies, so its floor does not hold for them. "
+    "Pass the source that they came from. If the script numbers its own vocabulary, make it keep the source's ids."
+)
+
+
+def refuse_record(model: nn.Module, source: LanguageSource, record: Record) -> None:
+    refuse_failed_record(record)
+    if record.batches and has_other_ids(source, [batch.call.ids for batch in record.batches]):
+        raise Refusal(_OTHER_IDS)
+    if sharded_modules(unwrapped(model)) and not dist.is_initialized():
+        raise Refusal("A sharded model needs its process group: call report() before destroy_process_group().")
+
+
+def refuse_failed_record(record: Record) -> None:
+    if record.error:
+        raise RuntimeError(f"The run could not be recorded, so there is no verdict.\n{record.error}")
+    if record.has_unseen_gradients and not record.steps:
+        raise Refusal(
+            "The model was trained, but no call of it on token ids was seen. Call model(ids), without .forward or "
+            "inputs_embeds. After torch.compile, watch the module that it returns."
+        )
+
+
+def refuse_first_step(model: nn.Module, source: LanguageSource, record: Record) -> None:
+    """Raises the `Refusal` that a report would. `record` holds the first step alone."""
+    refuse_failed_record(record)
+    if not record.batches:
+        return
+    refuse_other_tasks(type(model).__name__, record.batches)
+    if has_other_ids(source, [batch.call.ids for batch in record.batches]):
+        # Only a warning, since some loops warm up on made-up tokens.
+        warnings.warn(f"If the run goes on as it began, it will get no report. {_OTHER_IDS}", stacklevel=1)
+    # Other refusals take replays. An ordinary loss rules them out, and a sharded model cannot be replayed mid-run.
+    if _scores_next_token(record.batches[0]) or sharded_modules(model) or has_unmarked_shards(model):
+        return
+    step = record.steps[0]
+    one_batch = replace(step, passes=(replace(step.passes[0], batches=step.passes[0].batches[:1]),))
+    try:
+        with Replayer(model, source) as replayer:
+            build_views(replayer, source, replace(record, steps=(one_batch,)), trained=None)
+    except Refusal:
+        raise
+    except Exception:  # The loop may be in a state that allows no replay. The report will try again.
+        return
+
+
+def _scores_next_token(batch: MicroBatch) -> bool:
+    reading = live_reading(batch)
+    if reading is None:
+        return False
+    ids = ReadBatch.of(batch.call, reading).call.ids
+    return bool((reading.targets == ahead(ids, 1))[reading.scored].mean() > MOST)
