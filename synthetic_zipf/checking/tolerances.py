@@ -211,14 +211,20 @@ MAX_MASKED_SHARE = 0.6
 
 MIN_JUMP = 3e-5
 """Float32 sums in another order differ by about 1e-6. A mean of means moves the gradient by 4e-4 or more."""
-JUMP_ROUNDINGS = 1
-"""The same in half precision."""
+BACKWARD_ROUNDINGS = 1 / 4
+"""The same in half precision, if the losses agree. Errors of both signs cancel in a norm."""
+FORWARD_ROUNDINGS = 2
+"""The same if the forward pass rounds differently too, as with another kernel."""
 MIN_UPDATE_JUMP = 1e-3
 """Adam turns a gradient of pure rounding into a full step, so the update is noisier than the gradient."""
-JUMP_FACTOR = 100
-"""One honest step seldom multiplies the worst difference so far by more than 25."""
-MAX_DRIFT = 3e-3
-"""Past this, a jump would have to be a third of the figure, which honest runs that have drifted apart also show."""
+MIN_LATER_JUMP = 1e-2
+"""Once the weights differ in any bit, a router that tips or a spike in the gradient can make a smaller jump."""
+LATER_ROUNDINGS = 16
+"""The same in half precision."""
+JUMP_FACTOR = 300
+"""Beyond that, a jump must be this many times the drift so far. An honest step seldom multiplies it by over 25."""
+MAX_DRIFT = 1 / JUMP_FACTOR
+"""Past this, no difference could be a jump."""
 MAX_RATE_ERROR = 1e-6
 """A schedule may compute each rate from the last, or keep it in float32."""
 ZERO_RATE = 1e-15

@@ -5,6 +5,7 @@ multiplies that drift. So a fault is not a distance, but a jump beyond the drift
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,7 @@ from synthetic_zipf.parameters.numbers import check_whole
 
 _FIGURES = tuple(Columns.model_fields)
 _DRIFTING = ("weight_norm", "loss_nats", "gradient_norm", "update_norm")
+_MAX_START = 2**62
 
 _SUBJECTS = {
     "rows_digest": "rows",
@@ -63,58 +65,50 @@ class Comparison:
 
 def compare_tables(first: StepTable, second: StepTable, start: int) -> Comparison:
     """The first step of `second` is laid on step `start` of `first`."""
-    start = check_whole("start", start, 0, 2**62)
+    start = check_whole("start", start, 0, _MAX_START)
     shared = min(len(first) - start, len(second))
     if shared <= 0:
         raise ValueError(_no_step_in_common(first, second, start))
 
-    drift = _Drift(max(first.rounding, second.rounding))
-    judges_loss = first.loss_from == second.loss_from == "logits"
-    judged = 0
-    for offset in range(shared):
-        pairs = {
-            name: (getattr(first.steps, name)[start + offset], getattr(second.steps, name)[offset]) for name in _FIGURES
-        }
-        known = {
-            name: pair for name, pair in pairs.items() if None not in pair and (judges_loss or name != "loss_nats")
-        }
-        if drift.has_grown:
-            known = {name: pair for name, pair in known.items() if name not in _DRIFTING}
-        judged += not known.keys().isdisjoint(_DRIFTING)
-        if figure := next((name for name in known if _parts(name, known, drift)), None):
-            return Comparison(start + offset, figure, judged, _parting(start + offset, figure, known))
-        drift.add_step({name: _difference(*known[name]) for name in _DRIFTING if name in known})
+    rounding = max(first.rounding, second.rounding)
+    # A loss that a model returns may hold further terms, and another weight.
+    figures = [name for name in _FIGURES if name != "loss_nats" or first.loss_from == second.loss_from == "logits"]
+    drift, judged = 0.0, 0
+    for step in range(start, start + shared):
+        if drift > tolerances.MAX_DRIFT:
+            figures = [name for name in figures if name not in _DRIFTING]
+        both = {name: (getattr(first.steps, name)[step], getattr(second.steps, name)[step - start]) for name in figures}
+        pairs = {name: pair for name, pair in both.items() if None not in pair}
+        differences = {name: _difference(*pairs[name]) for name in _DRIFTING if name in pairs}
+        judged += bool(differences)
+        parting = {*_inexact(pairs), *_jumps(differences, drift, rounding)}
+        if parting:
+            figure = min(parting, key=_FIGURES.index)
+            return Comparison(step, figure, judged, _parting(step, figure, pairs))
+        drift = max([drift, *differences.values()])
     return Comparison(None, None, judged, _agreement(start, shared, judged))
 
 
-class _Drift:
-    """How far rounding has moved two runs apart. A difference is relative to the larger of the two figures."""
-
-    def __init__(self, rounding: float) -> None:
-        self._least = tolerances.MIN_JUMP + tolerances.JUMP_ROUNDINGS * rounding
-        self._worst = 0.0
-
-    @property
-    def has_grown(self) -> bool:
-        return self._worst > tolerances.MAX_DRIFT
-
-    def is_jump(self, figure: str, difference: float) -> bool:
-        least = max(self._least, tolerances.MIN_UPDATE_JUMP) if figure == "update_norm" else self._least
-        return difference > max(least, tolerances.JUMP_FACTOR * self._worst)
-
-    def add_step(self, differences: dict[str, float]) -> None:
-        self._worst = max([self._worst, *differences.values()])
+def _inexact(pairs: dict[str, tuple[Any, Any]]) -> Iterator[str]:
+    """The figures that rounding cannot move, and that differ."""
+    if len(set(pairs["rows_digest"])) > 1:
+        # The count alone is no fault, since the same documents may be packed into fewer rows.
+        yield "rows" if len(set(pairs["rows"])) > 1 else "rows_digest"
+    rates = pairs.get("learning_rate", (0, 0))
+    if not math.isclose(*rates, rel_tol=tolerances.MAX_RATE_ERROR, abs_tol=tolerances.ZERO_RATE):
+        yield "learning_rate"
 
 
-def _parts(figure: str, pairs: dict[str, tuple[Any, Any]], drift: _Drift) -> bool:
-    one, other = pairs[figure]
-    if figure == "rows":  # The same documents may be packed into fewer rows.
-        return bool(one != other and _parts("rows_digest", pairs, drift))
-    if figure == "rows_digest":
-        return bool(one != other)
-    if figure == "learning_rate":
-        return not math.isclose(one, other, rel_tol=tolerances.MAX_RATE_ERROR, abs_tol=tolerances.ZERO_RATE)
-    return drift.is_jump(figure, _difference(one, other))
+def _jumps(differences: dict[str, float], drift: float, rounding: float) -> Iterator[str]:
+    """The figures whose difference is more than rounding explains. `drift` is the worst of the earlier steps."""
+    has_same_forward_pass = differences.get("loss_nats", 1) < tolerances.MIN_JUMP
+    roundings = tolerances.BACKWARD_ROUNDINGS if has_same_forward_pass else tolerances.FORWARD_ROUNDINGS
+    least = tolerances.MIN_JUMP + roundings * rounding
+    if drift:
+        least = max(tolerances.MIN_LATER_JUMP + tolerances.LATER_ROUNDINGS * rounding, tolerances.JUMP_FACTOR * drift)
+    for name, difference in differences.items():
+        if difference > (max(least, tolerances.MIN_UPDATE_JUMP) if name == "update_norm" else least):
+            yield name
 
 
 def _difference(one: float, other: float) -> float:
