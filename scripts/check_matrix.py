@@ -24,7 +24,9 @@ ARCHITECTURES = ("qwen2", "neox", "olmo2", "phi", "mistral", "stablelm")
 
 
 def by_hand(seed, steps, device, autocast):
-    for name, (expected, options) in (loops.FAULTS | {n: ("", o) for n, o in loops.HONEST.items()}).items():
+    without_findings = {name: ("", options) for name, options in loops.HONEST.items()}
+    without_findings |= {name: ("", options) for name, (_, options) in loops.NOTES.items()}
+    for name, (expected, options) in (loops.FAULTS | without_findings).items():
         yield (
             f"loop, {name}",
             [expected.split()],

@@ -27,6 +27,12 @@ def advice(report: Report, views: Views, *, trained: bool | None) -> str:
             "No fault was found, but the loss is not a cross-entropy of the model's logits. If it is meant to be, "
             "look for a softmax before it, or a reshape in place of a transpose."
         )
+    last_loss = views.model.history.losses[-1][1] if views.model.history.losses else math.inf
+    if last_loss < report.loss_nats - tolerances.MIN_OVERFIT_NATS:
+        return (
+            f"No fault was found, but the training loss was only {last_loss:.2f} nats. So the model has learnt too few "
+            "rows by heart, or its batches hold other ids than the source's, or training used other weights than these."
+        )
     if report.loss_nats > math.log(source.vocab_size) - tolerances.UNIFORM_MARGIN_NATS:
         return (
             f"{scope}No fault was found, but the model is no better than a uniform guess. If it has been trained, "

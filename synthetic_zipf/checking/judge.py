@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from synthetic_zipf.checking.advice import advice
+from synthetic_zipf.checking.model.refusals import causal_model
 from synthetic_zipf.checking.model.replayer import Replayer
 from synthetic_zipf.checking.probes import CODES, FAULTS, SILENCES
 from synthetic_zipf.checking.probes.fault import Evidence, Fault, Probe
@@ -56,7 +57,7 @@ def _codes(name: str, given: Iterable[str]) -> tuple[str, ...]:
 
 
 def judge(model: Any, source: LanguageSource, record: Record, criteria: Criteria) -> Report:
-    refuse_record(model, source, record)
+    refuse_record(causal_model(model, source), source, record)
     found: list[Finding] = []
     noted: list[Finding] = []
     skips: dict[str, Skip] = {}

@@ -32,6 +32,8 @@ LONG_RUN_STEPS = 50
 """By now a tiny model has left its initialisation, and its loss has a trend."""
 UNIFORM_MARGIN_NATS = 0.01
 """A model this close to the loss of a uniform guess has learnt nothing."""
+MIN_OVERFIT_NATS = 1
+"""A training loss this far below the held-out one is no noise of a small batch."""
 MIN_LATE_GAIN_NATS = 0.15
 """The loss of a few small batches falls by this much through noise alone."""
 MIN_LATE_GAIN_SHARE = 0.1
@@ -217,10 +219,12 @@ FORWARD_ROUNDINGS = 2
 """The same if the forward pass rounds differently too, as with another kernel."""
 MIN_UPDATE_JUMP = 1e-3
 """Adam turns a gradient of pure rounding into a full step, so the update is noisier than the gradient."""
-MIN_LATER_JUMP = 1e-2
-"""Once the weights differ in any bit, a router that tips or a spike in the gradient can make a smaller jump."""
+JUMP_GROWTH = 3
+"""Once the weights differ in any bit, training can multiply that. So the least jump grows by this factor a step."""
+JUMP_GROWTH_STEPS = 5
+"""It ends near 1%. A router that tips, or a spike in the gradient, makes a smaller jump."""
 LATER_ROUNDINGS = 16
-"""The same in half precision."""
+"""What such a spike makes of the first drift in half precision."""
 JUMP_FACTOR = 300
 """Beyond that, a jump must be this many times the drift so far. An honest step seldom multiplies it by over 25."""
 MAX_DRIFT = 1 / JUMP_FACTOR

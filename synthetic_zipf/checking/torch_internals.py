@@ -7,7 +7,7 @@ that it raises. The recorder calls those that raise only behind its guard, so th
 import inspect
 import sys
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import Any
@@ -127,6 +127,15 @@ def leaf_of(node: Any) -> Tensor | None:
 def gradient_types(node: Any) -> set[torch.dtype]:
     """The types of the tensors that a node of the autograd graph made. It is empty if torch no longer tells."""
     return {getattr(given, "dtype", torch.float32) for given in getattr(node, "_input_metadata", ())}
+
+
+def flattened(tensors: Sequence[Tensor]) -> Tensor:
+    """A copy of the numbers of dense tensors, as one vector. Torch's own function for that is three times as fast."""
+    flatten = getattr(torch._utils, "_flatten_dense_tensors", None)
+    if flatten is None or len(tensors) == 1:  # Of one tensor, it gives a view.
+        return torch.cat([tensor.ravel() for tensor in tensors])
+    vector: Tensor = flatten(tensors)
+    return vector
 
 
 def default_store() -> Any:

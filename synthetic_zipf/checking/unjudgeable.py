@@ -6,14 +6,12 @@ from dataclasses import replace
 import torch.distributed as dist
 from torch import nn
 
-from synthetic_zipf.checking.calls.modules import unwrapped
 from synthetic_zipf.checking.calls.tensors import ahead
 from synthetic_zipf.checking.model.replayer import Replayer
 from synthetic_zipf.checking.model.weights import has_unmarked_shards, sharded_modules
 from synthetic_zipf.checking.recording.record import MicroBatch, Record
 from synthetic_zipf.checking.rows.origin import has_other_ids
 from synthetic_zipf.checking.skip import Refusal
-from synthetic_zipf.checking.tolerances import MOST
 from synthetic_zipf.checking.views.build import build_views
 from synthetic_zipf.checking.views.loss_reader import ReadBatch, live_reading
 from synthetic_zipf.checking.views.other_tasks import refuse_other_tasks
@@ -29,7 +27,7 @@ def refuse_record(model: nn.Module, source: LanguageSource, record: Record) -> N
     refuse_failed_record(record)
     if record.batches and has_other_ids(source, [batch.call.ids for batch in record.batches]):
         raise Refusal(_OTHER_IDS)
-    if sharded_modules(unwrapped(model)) and not dist.is_initialized():
+    if sharded_modules(model) and not dist.is_initialized():
         raise Refusal("A sharded model needs its process group: call report() before destroy_process_group().")
 
 
@@ -52,8 +50,8 @@ def refuse_first_step(model: nn.Module, source: LanguageSource, record: Record) 
     if has_other_ids(source, [batch.call.ids for batch in record.batches]):
         # Only a warning, since some loops warm up on made-up tokens.
         warnings.warn(f"If the run goes on as it began, it will get no report. {_OTHER_IDS}", stacklevel=1)
-    # Other refusals take replays. An ordinary loss rules them out, and a sharded model cannot be replayed mid-run.
-    if _scores_next_token(record.batches[0]) or sharded_modules(model) or has_unmarked_shards(model):
+    # Other refusals take replays, which a sound run is spared. A sharded model cannot be replayed between two steps.
+    if _may_be_sound(record.batches[0]) or sharded_modules(model) or has_unmarked_shards(model):
         return
     step = record.steps[0]
     one_batch = replace(step, passes=(replace(step.passes[0], batches=step.passes[0].batches[:1]),))
@@ -66,9 +64,12 @@ def refuse_first_step(model: nn.Module, source: LanguageSource, record: Record) 
         return
 
 
-def _scores_next_token(batch: MicroBatch) -> bool:
-    reading = live_reading(batch)
-    if reading is None:
-        return False
-    ids = ReadBatch.of(batch.call, reading).call.ids
-    return bool((reading.targets == ahead(ids, 1))[reading.scored].mean() > MOST)
+def _may_be_sound(batch: MicroBatch) -> bool:
+    """Whether it returned logits or a loss, and was not scored on its own input."""
+    if reading := live_reading(batch):
+        ids = ReadBatch.of(batch.call, reading).call.ids
+        on_own, on_next = ((reading.targets == ahead(ids, distance))[reading.scored].sum() for distance in (0, 1))
+        return bool(on_own <= on_next)
+    rows, width = batch.call.ids.shape
+    has_loss = any(x.ndim == 0 or x.numel() >= rows * (width - 1) for x in batch.result_gradients.values())
+    return bool(batch.readings) or has_loss

@@ -22,15 +22,16 @@ def codes(*args, **kwargs):
 
 
 def test_every_code_is_planted():
-    assert set(trainers.FAULTS) == {fault.code for fault in FAULTS}
+    assert set(trainers.FAULTS) == {fault.code for fault in FAULTS} - tiny.NEED_MORE_OF_A_RUN
 
 
 @pytest.mark.parametrize("code", trainers.FAULTS)
 def test_each_planted_fault_is_named(code, tmp_path):
     reports = trainers.reports(tmp_path, **trainers.FAULTS[code])
     assert [tiny.codes(report) for report in reports] == trainers.expected_codes(code)
+    strength = "strong sign" if code == "clipping-misplaced" else "proof"
     for report in reports:
-        with pytest.raises(AssertionError, match=rf"(?s)broken.*{code} \(proof\).*Cure"):
+        with pytest.raises(AssertionError, match=rf"(?s)broken.*{code} \({strength}\).*Cure"):
             report.assert_ok()
 
 
@@ -42,7 +43,8 @@ def test_an_honest_run_passes_every_probe_that_has_an_occasion(name, tmp_path):
     if name == "state space" and old_trainer.IS_VERSION_4:  # That Mamba decodes only with a cache_position.
         skipped.add("cache-differs")
     for report in trainers.reports(tmp_path, **options):
-        assert (report.verdict, set(report.skipped)) == ("undertrained", skipped)
+        # Under watch, the runs that reach a second epoch show its order.
+        assert (report.verdict, {*report.skipped, "epochs-alike"}) == ("undertrained", skipped)
 
 
 @pytest.mark.parametrize("source", [SOURCE, trainers.PADDED], ids=["markov", "recall"])

@@ -1,6 +1,7 @@
 """Real training frameworks, unchanged but for the `with` line."""
 
 import re
+from contextlib import nullcontext
 
 import datasets
 import old_trainer
@@ -148,15 +149,15 @@ def test_torch_compile(is_wrapper_watched, fullgraph):
     model = tiny.model()
     compiled = torch.compile(model, backend="aot_eager", fullgraph=fullgraph)
     optimizer = torch.optim.AdamW(model.parameters())
-    with watch(compiled if is_wrapper_watched else model, FULL) as run:
+    is_unseen = fullgraph and not is_wrapper_watched
+    refusal = pytest.raises(ValueError, match="watch the module that it returns") if is_unseen else nullcontext()
+    with refusal, watch(compiled if is_wrapper_watched else model, FULL) as run:
         for start in (0, 8, 16):
             compiled(**TorchDataset(FULL)[start : start + 8], use_cache=False).loss.backward()
             optimizer.step()
             optimizer.zero_grad()
-    if fullgraph and not is_wrapper_watched:
-        with pytest.raises(ValueError, match="watch the module that it returns"):
-            run.report()
-    else:
+    if not is_unseen:
+        assert run.steps.notna().all(axis=None)
         assert set(run.report().passed) >= WHOLE_STEPS | {"sees-future", "weights-not-trained"}
 
 

@@ -10,7 +10,7 @@ from synthetic_zipf.checking.model import batches
 from synthetic_zipf.checking.probes import FAULTS, leaks
 from synthetic_zipf.checking.views.model import ModelView
 
-OF_THE_MODEL = {fault.code for fault in FAULTS if fault.main.view is ModelView}
+OF_THE_MODEL = {fault.code for fault in FAULTS if fault.main.view is ModelView} - {"weights-untied"}
 
 
 @pytest.fixture(autouse=True)

@@ -24,6 +24,8 @@ IN_CALLBACKS = {
     "gradient-misscaled",
     "gradient-not-cleared",
     "weights-not-trained",
+    "clipping-misplaced",
+    "trains-in-eval-mode",
     "data-repeated",
     "eval-data-trained",
 }

@@ -18,6 +18,7 @@ from tiny import codes
 from torch.optim import optimizer as optimizers
 
 from synthetic_zipf.checking import progress
+from synthetic_zipf.checking.recording import figure_log, optimizer_log
 from synthetic_zipf.checking.rows import ledger
 from synthetic_zipf.training import TorchDataset, check, watch
 
@@ -62,7 +63,9 @@ def test_an_error_of_the_recorder_spares_the_run(monkeypatch):
 @pytest.mark.slow
 def test_memory_is_bounded(monkeypatch):
     monkeypatch.setattr(ledger, "MAX_DOCUMENTS", 100)
-    monkeypatch.setattr(ledger, "_MAX_WAITING_TOKENS", 100)
+    monkeypatch.setattr(ledger, "_WAITING_TOKENS", 100)
+    monkeypatch.setattr(figure_log, "TABULATED_STEPS", 50)
+    monkeypatch.setattr(optimizer_log, "MAX_LOGGED_STEPS", 50)
     model, sizes = loops.Decoder(), []
     with watch(model, FULL) as run:
         for steps in (64, 448):

@@ -16,14 +16,16 @@ from torch.overrides import TorchFunctionMode
 from torchrun_launch import torchrun
 
 from synthetic_zipf.checking.probes import FAULTS
-from synthetic_zipf.training import TorchDataset, check, watch
+from synthetic_zipf.training import TorchDataset, check, compare, watch
 
-ALL_CODES = {fault.code for fault in FAULTS}
+ALL_CODES = {fault.code for fault in FAULTS} - {"weights-untied"}
+"""But for the one that needs a transformers config."""
 FULL_ROWS_SKIP = tiny.codes_without_occasion(FULL)
 
 
 def test_every_code_is_planted():
-    assert {code for expected, _ in loops.FAULTS.values() for code in expected.split()} == ALL_CODES
+    planted = {code for expected, _ in (loops.FAULTS | loops.NOTES).values() for code in expected.split()}
+    assert planted.union(*torchrun_watch.CASES.values()) == ALL_CODES
 
 
 @pytest.mark.parametrize("name", loops.FAULTS)
@@ -32,11 +34,21 @@ def test_each_planted_fault_is_named(name):
     assert codes(loops.report(**options)) == expected.split()
 
 
+@pytest.mark.parametrize("name", loops.NOTES)
+def test_what_somebody_might_mean_is_a_note(name):
+    expected, options = loops.NOTES[name]
+    report = loops.report(**options)
+    assert (codes(report), tiny.noted(report)) == ([], [expected])
+    assert sorted([expected, *report.passed, *report.skipped]) == sorted(fault.code for fault in FAULTS)
+
+
 @pytest.mark.parametrize("name", loops.HONEST)
 def test_an_honest_loop_passes_every_probe_that_can_decide(name):
     options = loops.HONEST[name]
     skipped = tiny.codes_without_occasion(options.get("source", FULL), options.get("batches", 1))
-    assert set(loops.report(**options).passed) == ALL_CODES - skipped - loops.UNDECIDABLE.get(name, set())
+    skipped = (skipped - loops.OCCASIONS.get(name, set())) | loops.UNDECIDABLE.get(name, set())
+    report = loops.report(**options)
+    assert (report.findings, report.notes, set(report.passed)) == ([], [], ALL_CODES - skipped)
 
 
 @pytest.mark.parametrize("switch", ["quirk", "habit"])
@@ -130,39 +142,11 @@ def test_steps_without_a_backward_pass():
     assert codes(stepped(model, model)) == ["weights-not-trained"]
 
 
-def test_training_that_the_hooks_cannot_see_gets_no_verdict():
-    model = loops.Decoder()
-    with pytest.raises(ValueError, match="no call of it on token ids was seen"):
-        stepped(model, lambda ids: model.forward(ids[:, :-1], ids[:, 1:])[1].backward())
-
-
-def test_a_model_that_shifts_its_input_is_refused():
-    model = loops.Decoder()
-    model.tokens.register_forward_pre_hook(lambda _, args: F.pad(args[0], (1, -1)))
-    with pytest.raises(ValueError, match="shifts its input itself"):
-        stepped(model, lambda ids: model(ids, ids)[1].backward())
-
-
 def test_a_loop_that_never_steps():
     with watch(model := tiny.model(), FULL) as run:
         for row in range(20):
             model(**TorchDataset(FULL)[row : row + 1]).loss.backward()
     assert codes(run.report()) == ["weights-not-trained"]
-
-
-def test_ids_that_run_down_the_columns_are_refused():
-    model = loops.Recurrent(batch_first=False)
-    with pytest.raises(ValueError, match=r"takes ids as \(positions, rows\)"):
-        stepped(model, lambda ids: F.cross_entropy(model(ids.T)[0][:-1].flatten(0, 1), ids.T[1:].flatten()).backward())
-
-
-def test_a_hand_written_masked_model_is_refused():
-    def fill_in(ids):
-        is_masked = torch.rand(ids.shape) < 0.15
-        model(ids.masked_fill(is_masked, 0), ids.masked_fill(~is_masked, -100))[1].backward()
-
-    with pytest.raises(ValueError, match="masked or sequence-to-sequence"):
-        stepped(model := loops.Decoder("causal in evaluation only"), fill_in)
 
 
 @pytest.mark.parametrize("use_cache", [False, True])
@@ -183,7 +167,8 @@ def test_nothing_asks_a_device_for_float64():
             return result
 
     with WithoutFloat64():
-        assert set(loops.report(PADDED, "returns only the loss", batches=2).passed) == ALL_CODES - {"documents-leak"}
+        report = loops.report(PADDED, "returns only the loss", batches=2)
+    assert set(report.passed) == ALL_CODES - tiny.codes_without_occasion(PADDED, 2)
 
 
 def test_replays_use_the_batch_size_of_the_run():
@@ -217,12 +202,24 @@ def test_only_a_run_that_is_on_its_way_is_told_to_train_for_longer():
 
 
 @pytest.mark.slow
-def test_every_process_gets_the_same_report(tmp_path):
+def test_every_process_gets_the_same_report_and_the_figures_of_one_process(tmp_path):
     first, second = torchrun("torchrun_watch.py", tmp_path)
-    assert first == second
+    is_apart = {name: found == ["ranks-diverge"] for name, (found, *_) in first.items()}  # Then their scores differ.
+    assert all(
+        first[name][: 2 if apart else 3] == second[name][: 2 if apart else 3] for name, apart in is_apart.items()
+    )
     for name, (found, passed, _) in first.items():
         assert found == torchrun_watch.CASES[name.partition(": ")[2]], name
         assert found or "alone" in name or {"gradient-misscaled", "loss-misreported"} <= set(passed), name
+    assert "ranks-diverge" in first["DDP: honest"][1]
+    assert "differed from the start" in " ".join(first["unwrapped: other seeds"][2].split())
+
+    alone = torchrun_watch.on_one_process()
+    figures = {"honest": None, "wrapped inside the block": None, "the same rows": "rows_digest"}
+    for kind, (case, figure) in itertools.product(("DDP", "FSDP2"), figures.items()):
+        comparison = compare(alone, tmp_path / f"{kind} {case}.json")
+        assert (comparison.figure, comparison.steps_judged) == (figure, 1 if figure else 4), (kind, case)
+    assert compare(alone, tmp_path / "unwrapped never averaged.json").figure == "gradient_norm"
 
 
 def test_updates_by_hand_are_seen_at_a_large_vocabulary():

@@ -1,5 +1,6 @@
 import hashlib
 import json
+import pickle
 import struct
 
 import numpy as np
@@ -85,7 +86,7 @@ def test_a_reexport_drops_the_splits_that_are_gone_and_leaves_other_files(tmp_pa
     (tmp_path / "input.txt").write_text("mine")
     sz.export_bin(SMALL, tmp_path)
     sz.export_bin(SMALL.replace(num_eval_samples=0), tmp_path)
-    assert list(contents(tmp_path)) == ["input.txt", "synthetic-zipf.flat.json", "train.bin", "train.idx"]
+    assert list(contents(tmp_path)) == ["input.txt", "meta.pkl", "synthetic-zipf.flat.json", "train.bin", "train.idx"]
     (tmp_path / "val.bin").write_bytes(b"of other data")
     with pytest.raises(ValueError, match=r"stray: val\.bin"):
         sz.verify(tmp_path)
@@ -101,6 +102,27 @@ def test_a_file_that_we_did_not_write_is_never_replaced(file, after_ours, tmp_pa
     with pytest.raises(ValueError, match=f"{file} .*not written by (export_bin|synthetic-zipf)"):
         sz.export_bin(SMALL.replace(num_eval_samples=0), tmp_path)
     assert (sorted(tmp_path.iterdir()), contents(tmp_path)) == before
+
+
+def test_nanogpt_gets_the_size_of_the_vocabulary_for_as_long_as_it_can_read_the_tokens(tmp_path):
+    for vocab_size in (32, 1000):
+        sz.export_bin(SMALL.replace(vocab_size=vocab_size), tmp_path)
+        assert pickle.loads((tmp_path / "meta.pkl").read_bytes()) == {"vocab_size": vocab_size}
+    sz.export_bin(SMALL.replace(vocab_size=70_000), tmp_path)
+    assert not (tmp_path / "meta.pkl").exists()
+
+
+@pytest.mark.parametrize("after_ours", [False, True])
+def test_a_meta_file_of_the_users_own_stays(after_ours, tmp_path):
+    if after_ours:
+        sz.export_bin(SMALL, tmp_path)
+    (tmp_path / "meta.pkl").write_bytes(b"theirs")
+    if after_ours:
+        with pytest.raises(ValueError, match=r"altered: meta\.pkl"):
+            sz.verify(tmp_path)
+    assert "meta.pkl" not in sz.export_bin(SMALL, tmp_path).files
+    sz.verify(tmp_path)
+    assert (tmp_path / "meta.pkl").read_bytes() == b"theirs"
 
 
 def test_flat_files_do_not_hide_somebodys_tables(tmp_path):

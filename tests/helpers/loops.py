@@ -166,7 +166,9 @@ class Conventions(Decoder):
 def row_numbers(habit, source, number, size):
     """The rows of the `number`-th batch."""
     in_order = np.arange(number * size, (number + 1) * size)
+    epoch = number // 4
     return {
+        "shuffled epochs": np.random.default_rng(epoch).permutation(4 * size)[in_order % (4 * size)],
         "each batch twice": in_order - (number + 1) // 2 * size,
         "one batch forever": in_order % size,
         "starts again": in_order - 3 * size * (number >= 3),
@@ -240,12 +242,37 @@ def loss_of(habit, model, idx, targets, extras, tokens, batches):
         "divided twice": losses.sum() / tokens / batches,
         "counts padding": losses.mean() / batches,
         "doubled": 2 * losses.sum() / tokens,
+        "a share of the loss": 0.9 * losses.sum() / tokens + 0.1 * model.head.weight.square().mean(),
+        "counts first tokens": losses.sum() / (tokens + batches * len(idx)),
         "penalises all logits": losses.sum() / tokens + 1e-3 * logits.square().mean(),
         "summed": losses.sum(),
         "summed by row": losses.sum(1).mean(),
         "mean by row": (losses.sum(1) / (targets != -100).sum(1)).mean() / batches,
         "focal": (losses * (1 - (-losses).exp()).detach()).sum() / tokens,
     }.get(habit, losses.sum() / tokens)
+
+
+def rate_of(habit, step, steps):
+    if habit == "a schedule that ends early":
+        return 0.01 * max(0, 1 - 4 * step / steps)
+    if habit == "a long warm-up":
+        return 1e-5 * max(0, step - 20)
+    return (1e-4 if habit == "a low rate" else 0.01) * (1 - step / steps)
+
+
+EVALUATIONS = {
+    "evaluates": ["validation"],
+    "evaluates on both": ["train", "validation"],
+    "evaluates on train": ["train"],
+    "stays in eval mode": ["validation"],
+}
+
+
+def evaluate(habit, model, source, device):
+    with torch.no_grad():
+        for split in EVALUATIONS[habit]:
+            model.eval()(sz.training.TorchDataset(source, split)[:16]["input_ids"][:, :-1].to(device))
+    model.train(habit != "stays in eval mode")
 
 
 def train(model, source, habit=None, steps=4, batches=1, rows=16, autocast=None, first=0):
@@ -255,7 +282,9 @@ def train(model, source, habit=None, steps=4, batches=1, rows=16, autocast=None,
     weights = [tensor for tensor in model.parameters() if tensor.requires_grad]
     groups = {"two optimizers": [weights[:2], weights[2:]], "leaves a tensor out": [weights[1:]]}.get(habit, [weights])
     optimizers = [torch.optim.AdamW(group, lr=0.01) for group in groups]
-    scaler = torch.GradScaler(device.type, enabled=habit == "gradient scaler" or autocast == torch.float16)
+    scaler = torch.GradScaler(
+        device.type, enabled=habit in ("gradient scaler", "clips before unscaling") or autocast == torch.float16
+    )
     saved = None
     for step in range(first, first + steps):
         if habit in ("resume replays", "resume goes back") and step == steps // 4 * (1 + (habit == "resume replays")):
@@ -267,15 +296,22 @@ def train(model, source, habit=None, steps=4, batches=1, rows=16, autocast=None,
         data = [batch_of(habit, source, number + i, rows // batches, device) for i in range(batches)]
         tokens = sum((targets != -100).sum() for _, targets, _ in data)
         is_short = habit == "short last step" and step % 3 == 2
+        if habit == "a trial pass" and step == 0:
+            loss_of(habit, model, *data[0], tokens, batches).backward()
         for batch in data[:1] if is_short else data:
             with torch.autocast(device.type, autocast) if autocast else nullcontext():
                 loss = loss_of(habit, model, *batch, tokens, batches)
             if habit in ("clears for each batch", "clears undivided batches", "clears after the forward pass"):
                 model.zero_grad(set_to_none=False)
-            scaler.scale(loss).backward()
+            if habit != "one backward for all batches" or batch is data[-1]:
+                scaler.scale(loss).backward()
+            if habit == "clips each batch":
+                nn.utils.clip_grad_norm_(weights, 0.01)
+        if habit == "clips before unscaling":
+            nn.utils.clip_grad_norm_(weights, 1)
         for optimizer in optimizers:
             scaler.unscale_(optimizer)
-            optimizer.param_groups[0]["lr"] = 0.01 * (1 - (step - first) / steps)
+            optimizer.param_groups[0]["lr"] = rate_of(habit, step - first, steps)
         for tensor in weights if habit == "divides the gradients" else ():
             tensor.grad = tensor.grad / batches
         if habit == "diverges":
@@ -285,10 +321,14 @@ def train(model, source, habit=None, steps=4, batches=1, rows=16, autocast=None,
         nn.utils.clip_grad_norm_(weights, 1)
         for optimizer in optimizers:
             scaler.step(optimizer)
+            if habit in ("clips after the step", "measures after the step"):
+                nn.utils.clip_grad_norm_(weights, 0.01 if habit == "clips after the step" else math.inf)
             forgets = habit == "once forgets to clear" and step == 8
             if not forgets and habit not in ("never clears", "clears after the forward pass"):
                 optimizer.zero_grad()
         scaler.update()
+        if habit in EVALUATIONS and step == 1:
+            evaluate(habit, model, source, device)
     habit.assert_matched()
 
 
@@ -335,7 +375,15 @@ FAULTS = {
     "divided twice": ("gradient-misscaled", {"source": PADDED, "habit": "divided twice", "batches": 4}),
     "clears for each batch": ("gradient-misscaled", {"habit": "clears for each batch", "batches": 4}),
     "counts padding": ("loss-misreported", {"source": PADDED, "habit": "counts padding"}),
-    "doubled": ("loss-misreported", {"habit": "doubled"}),
+    "counts first tokens": ("loss-misreported", {"habit": "counts first tokens"}),
+    "one backward for all batches": ("loss-misreported", {"habit": "one backward for all batches", "batches": 4}),
+    "a trial pass": ("gradient-not-cleared", {"habit": "a trial pass"}),
+    "a schedule that ends early": ("updates-lost", {"habit": "a schedule that ends early", "steps": 24}),
+    "a low rate in bf16": ("updates-lost", {"habit": "a low rate", "steps": 50, "dtype": torch.bfloat16, "rows": 4}),
+    "clips before unscaling": ("clipping-misplaced", {"habit": "clips before unscaling"}),
+    "clips each batch": ("clipping-misplaced", {"habit": "clips each batch", "batches": 2}),
+    "clips after the step": ("clipping-misplaced", {"habit": "clips after the step"}),
+    "stays in eval mode": ("trains-in-eval-mode", {"habit": "stays in eval mode"}),
     "never clears": ("gradient-not-cleared", {"habit": "never clears"}),
     "detaches": ("weights-not-trained", {"quirk": "detaches"}),
     "re-entrant checkpoint": ("weights-not-trained", {"quirk": "drops gradients"}),
@@ -343,7 +391,6 @@ FAULTS = {
     "each batch twice": ("data-repeated", {"habit": "each batch twice"}),
     "each row twice": ("data-repeated", {"habit": "each row twice"}),
     "one row a batch": ("data-repeated", {"habit": "one row a batch"}),
-    "one batch forever": ("data-repeated", {"habit": "one batch forever"}),
     "starts again": ("data-repeated", {"habit": "starts again"}),
     "a faint leak in bf16": ("sees-future", {"quirk": "faint leak", "autocast": torch.bfloat16}),
     "resume replays": ("data-repeated", {"habit": "resume replays"}),
@@ -364,14 +411,31 @@ FAULTS = {
     "diverges": ("non-finite", {"habit": "diverges"}),
 }
 
+NOTES = {
+    "doubled": ("loss-misreported", {"habit": "doubled"}),
+    "a share of the loss": ("loss-misreported", {"habit": "a share of the loss", "source": PADDED, "batches": 1}),
+    "measures after the step": ("clipping-misplaced", {"habit": "measures after the step"}),
+    "eval mode throughout": ("trains-in-eval-mode", {"model": lambda: Decoder().eval()}),
+    "one batch forever": ("data-repeated", {"habit": "one batch forever"}),
+    "epochs over a subset": ("data-repeated", {"habit": "epochs over a subset"}),
+    "with replacement from a subset": ("data-repeated", {"habit": "with replacement from a subset", "steps": 12}),
+    "epochs in one order": ("epochs-alike", {"source": FULL.replace(num_samples=40)}),
+    "evaluates on train": ("evaluates-on-train", {"habit": "evaluates on train"}),
+}
+
 HONEST = {
     "plain": {},
+    "evaluates": {"habit": "evaluates"},
+    "evaluates on both": {"habit": "evaluates on both"},
+    "eval mode without dropout": {"model": lambda: Recurrent().eval()},
+    "a low rate": {"habit": "a low rate", "steps": 50, "rows": 4},
+    "a long warm-up in bf16": {"habit": "a long warm-up", "steps": 50, "rows": 4, "dtype": torch.bfloat16},
     "packed": {"source": PACKED, "batches": 2},
     "with EOS": {"source": WITH_EOS, "habit": "the model's own loss", "batches": 4},
     "with EOS and no mask": {"source": WITH_EOS, "habit": "passes only ids"},
     "the pad id is a token": {"source": PADDED.replace(min_token_id=0), "habit": "passes only ids"},
     "short rows": {"source": sz.Markov(vocab_size=4, seq_len=6, min_seq_len=2), "rows": 64},
-    "several epochs": {"source": FULL.replace(num_samples=40)},
+    "several epochs": {"source": FULL.replace(num_samples=64), "habit": "shuffled epochs", "steps": 8},
     "windows of one stream": {"source": PACKED.replace(eos_token_id=0), "habit": "windows of one stream"},
     "drops words": {"habit": "drops words"},
     "float64": {"dtype": torch.float64},
@@ -405,8 +469,6 @@ HONEST = {
             "clears after the forward pass",
             "resume goes back",
             "with replacement",
-            "with replacement from a subset",
-            "epochs over a subset",
         )
     },
 }
@@ -421,6 +483,14 @@ UNDECIDABLE = {
     **dict.fromkeys(("summed", "summed by row"), frozenset({"loss-misreported"})),
     "a temperature in place": SCALE | {"labels-not-shifted", "labels-shifted-twice", "labels-dropped"},
     "scores one token a row": {"labels-not-shifted", "labels-shifted-twice", "labels-dropped", "loss-misreported"},
-    **dict.fromkeys(("with replacement from a subset", "epochs over a subset"), frozenset({"data-repeated"})),
+    "eval mode without dropout": {"cache-differs"},
 }
 """What some honest loops leave undecided, besides the faults that their batches give no occasion for."""
+
+OCCASIONS = {
+    "evaluates": {"evaluates-on-train"},
+    "evaluates on both": {"evaluates-on-train"},
+    "a low rate": {"updates-lost"},
+    "several epochs": {"epochs-alike"},
+}
+"""What some honest loops give an occasion for, that a short one does not."""

@@ -30,9 +30,20 @@ class Training:
     """`way` names what differs from the plain loop."""
 
     def __init__(
-        self, way="", *, steps, seed=0, architecture="llama", layers=1, precision=None, dropout=0.0, rate=0.01
+        self,
+        way="",
+        *,
+        steps,
+        seed=0,
+        architecture="llama",
+        layers=1,
+        precision=None,
+        dropout=0.0,
+        rate=0.01,
+        max_norm=5,
     ):
         self.way, self.precision, self.source = Switch(way), precision, SOURCE.replace(seed=seed)
+        self.max_norm = max_norm
         self.model = tiny.model(architecture, seed, num_hidden_layers=layers, **_dropout(architecture, dropout))
         self.model.to(torch.bfloat16 if precision == "bf16 weights" else torch.float32)
         self.optimizer = torch.optim.AdamW(self.model.parameters(), rate)
@@ -67,7 +78,7 @@ class Training:
             self.scaler.scale(total / divisor).backward()
         if self.way != "clips before unscaling":
             self.scaler.unscale_(self.optimizer)
-        torch.nn.utils.clip_grad_norm_(self.model.parameters(), 5)
+        torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.max_norm)
         self.scaler.step(self.optimizer)
         self.scaler.update(), self.schedule.step(), self.optimizer.zero_grad()
 

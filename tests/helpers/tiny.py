@@ -99,15 +99,23 @@ def codes(report):
     return [finding.code for finding in report.findings]
 
 
+def noted(report):
+    return [note.code for note in report.notes]
+
+
+NEED_MORE_OF_A_RUN = frozenset({"updates-lost", "ranks-diverge", "epochs-alike", "evaluates-on-train"})
+"""These take many steps, several processes, a second epoch or an evaluation."""
+
+
 def codes_without_occasion(source, micro_batches=1):
-    """The faults that must be skipped, since no batch of such a run could show them."""
+    """The faults that must be skipped, since no batch of such a run could show them, if it is short."""
     is_ragged = source.min_seq_len is not None
     skipped = set() if source.packed else {"documents-leak"}
     if source.packed or not is_ragged:
         skipped |= {"padding-leaks", "padding-scored"}
     if micro_batches == 1 or not is_ragged:
         skipped.add("accumulation-biased")
-    return skipped
+    return skipped | NEED_MORE_OF_A_RUN
 
 
 LAYOUTS = {"full": {}, "padded": {"min_seq_len": 16}, "packed": {"min_seq_len": 16, "packed": True}}

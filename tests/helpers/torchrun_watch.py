@@ -23,16 +23,27 @@ CASES = {
     "one rank shifts twice": ["labels-shifted-twice"],
     "not divided": ["gradient-misscaled"],
     "leaks": ["sees-future"],
+    "never averaged": ["ranks-diverge"],
+    "other seeds": ["ranks-diverge"],
+    "local steps, then an average": [],
 }
+UNWRAPPED = ("never averaged", "other seeds", "local steps, then an average")
 
 
 def wrapped(model, kind):
+    if kind == "unwrapped":
+        return model
     if kind == "DDP":
         return DistributedDataParallel(model)
     mesh = init_device_mesh("cpu", (dist.get_world_size(),))
     for module in [*model.model.layers, model]:
         fully_shard(module, mesh=mesh)
     return model
+
+
+def average(tensor):
+    dist.all_reduce(tensor)
+    tensor /= dist.get_world_size()
 
 
 def train(model, case):
@@ -46,6 +57,8 @@ def train(model, case):
             model.set_requires_gradient_sync(number % 2 == 1)
         with model.no_sync() if hasattr(model, "no_sync") and number % 2 == 0 else nullcontext():
             (model(**batch).loss / (1 if case == "not divided" else 2)).backward()
+        for tensor in model.parameters() if case == "other seeds" and number % 2 else ():
+            average(tensor.grad)
         if number % 2:
             torch.nn.utils.clip_grad_norm_(model.parameters(), 0.1)
             optimizer.step()
@@ -53,17 +66,38 @@ def train(model, case):
 
 
 def watched(kind, case):
-    model = tiny.see_the_future(tiny.model()) if case == "leaks" else tiny.model()
+    model = tiny.model(seed=dist.get_rank() * (case == "other seeds"))
+    model = tiny.see_the_future(model) if case == "leaks" else model
     is_late = case == "wrapped inside the block"
     model = model if is_late else wrapped(model, kind)
     with watch(model, SOURCE) as run:
         train(wrapped(model, kind) if is_late else model, case)
-    return run.report()
+        for tensor in model.parameters() if case == "local steps, then an average" else ():
+            average(tensor.data)
+    return run
+
+
+def on_one_process():
+    """The steps of the honest case, each as one batch."""
+    model = tiny.model()
+    optimizer = torch.optim.AdamW(model.parameters())
+    with watch(model, SOURCE) as run:
+        for first in range(0, 128, 32):
+            model(**TorchDataset(SOURCE)[first : first + 32]).loss.backward()
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 0.1)
+            optimizer.step()
+            optimizer.zero_grad()
+    return run
 
 
 def main(folder):
     dist.init_process_group("gloo")
-    reports = {f"{kind}: {case}": watched(kind, case) for kind in ("DDP", "FSDP2") for case in CASES}
+    runs = {(kind, case): watched(kind, case) for kind in ("DDP", "FSDP2") for case in CASES if case not in UNWRAPPED}
+    runs |= {("unwrapped", case): watched("unwrapped", case) for case in UNWRAPPED}
+    reports = {f"{kind}: {case}": run.report() for (kind, case), run in runs.items()}
+    for (kind, case), run in runs.items():
+        if dist.get_rank() == 1:  # The records have been exchanged, so one process can do this alone.
+            run.save(folder / f"{kind} {case}.json")
     reports["FSDP2 alone: honest"] = check(wrapped(tiny.model(), "FSDP2"), SOURCE)
     padded = SOURCE.replace(min_seq_len=8)
     args = {"ddp_backend": "gloo", "gradient_accumulation_steps": 2}
@@ -73,10 +107,14 @@ def main(folder):
     reports |= {"DDP under Trainer: honest": run.report(), "check of a Trainer: honest": check(trainer, padded)}
     sharded = tiny.trainer(folder, wrapped(tiny.model(), "FSDP2"), padded, steps=3, args=args)
     reports["check of a Trainer under FSDP2: honest"] = check(sharded, padded)
+    with watch(model := wrapped(tiny.model(), "DDP"), SOURCE) as run:
+        train(model, "the same rows")
+        rank = dist.get_rank()
+        dist.barrier()
+        dist.destroy_process_group()
+    reports["the group is destroyed in the block: the same rows"] = run.report()
     result = {name: [tiny.codes(report), report.passed, str(report)] for name, report in reports.items()}
-    (folder / f"{dist.get_rank()}.json").write_text(json.dumps(result))
-    dist.barrier()
-    dist.destroy_process_group()
+    (folder / f"{rank}.json").write_text(json.dumps(result))
 
 
 if __name__ == "__main__":

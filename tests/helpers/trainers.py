@@ -16,9 +16,25 @@ PACKED = PADDED.replace(min_seq_len=8, packed=True)
 WITH_EOS = PADDED.replace(eos_token_id=0)
 
 
-class Doubling(tf.Trainer):
-    def compute_loss(self, *args, **kwargs):
-        return 2 * super().compute_loss(*args, **kwargs)
+class CountingPadding(tf.Trainer):
+    def compute_loss(self, model, inputs, return_outputs=False, num_items_in_batch=None):
+        return model(**inputs, num_items_in_batch=inputs["labels"].numel()).loss
+
+
+class ClippingEachBatch(tf.Trainer):
+    def training_step(self, model, *args, **kwargs):
+        loss = super().training_step(model, *args, **kwargs)
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 0.01)
+        return loss
+
+
+class LeavingTrainingMode(tf.Trainer):
+    def compute_loss(self, model, *args, **kwargs):
+        return super().compute_loss(model.eval() if self.state.global_step else model, *args, **kwargs)
+
+
+def untied(net):
+    net.get_output_embeddings().weight = torch.nn.Parameter(net.get_input_embeddings().weight.detach().clone())
 
 
 class LosingTheCount(tf.Trainer):
@@ -117,9 +133,12 @@ FAULTS = {
     },
     "accumulation-biased": {"kind": LosingTheCount, "args": accumulating(4)},
     "gradient-misscaled": {"source": FULL, "kind": IgnoringTheCount, "args": accumulating(4)},
-    "loss-misreported": {"kind": Doubling},
+    "loss-misreported": {"kind": CountingPadding},
     "gradient-not-cleared": {"plant": lambda net: setattr(net, "zero_grad", lambda: None)},
     "weights-not-trained": {"plant": checkpointed(reentrant=True)},
+    "clipping-misplaced": {"kind": ClippingEachBatch, "args": accumulating(2)},
+    "trains-in-eval-mode": {"kind": LeavingTrainingMode, "config": {"attention_dropout": 0.1}},
+    "weights-untied": {"plant": untied, "config": {"tie_word_embeddings": True}},
     "data-repeated": {
         "rows": lambda source: Subset(TorchDataset(source), [*range(160)] * 2),
         "args": {"max_steps": 10},

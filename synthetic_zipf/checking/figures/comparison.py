@@ -10,12 +10,21 @@ from dataclasses import dataclass
 from typing import Any
 
 from synthetic_zipf.checking import tolerances
-from synthetic_zipf.checking.figures.table import Columns, StepTable
+from synthetic_zipf.checking.figures.table import StepTable
 from synthetic_zipf.foundations.refusals import brief
 from synthetic_zipf.parameters.numbers import check_whole
 
-_FIGURES = tuple(Columns.model_fields)
-_DRIFTING = ("weight_norm", "loss_nats", "gradient_norm", "update_norm")
+_FIGURES = (
+    "rows",
+    "rows_digest",
+    "weight_norm",
+    "learning_rate",
+    "loss_nats",
+    "gradient_norm",
+    "gradient_sum",
+    "update_norm",
+)
+_DRIFTING = ("weight_norm", "loss_nats", "gradient_norm", "gradient_sum", "update_norm")
 _MAX_START = 2**62
 
 _SUBJECTS = {
@@ -23,7 +32,7 @@ _SUBJECTS = {
     "weight_norm": "weights",
     "learning_rate": "rate",
     "loss_nats": "loss",
-    "gradient_norm": "gradient",
+    "gradient_sum": "gradient",
 }
 _CAUSES = {
     "rows": "Give both the same number of rows in a step, over all processes and micro-batches.",
@@ -32,6 +41,7 @@ _CAUSES = {
     "learning_rate": "Look at the schedule: its length, how often it steps, and whether a resume loads it.",
     "loss_nats": "So the forward pass or the labels differ. Dropout does that, unless the random state is the same.",
     "gradient_norm": "So the backward pass differs, or the way that tokens are weighted, or gradients are clipped.",
+    "gradient_sum": "So the backward pass differs, or the way that tokens are weighted. Clipping evens the norms.",
     "update_norm": "So the optimizer's state or its settings differ.",
 }
 
@@ -70,22 +80,22 @@ def compare_tables(first: StepTable, second: StepTable, start: int) -> Compariso
     if shared <= 0:
         raise ValueError(_no_step_in_common(first, second, start))
 
-    rounding = max(first.rounding, second.rounding)
+    drift = _Drift(max(first.rounding, second.rounding))
     # A loss that a model returns may hold further terms, and another weight.
-    figures = [name for name in _FIGURES if name != "loss_nats" or first.loss_from == second.loss_from == "logits"]
-    drift, judged = 0.0, 0
+    ignored = set() if first.loss_from == second.loss_from == "logits" else {"loss_nats"}
+    judged = 0
     for step in range(start, start + shared):
-        if drift > tolerances.MAX_DRIFT:
-            figures = [name for name in figures if name not in _DRIFTING]
-        both = {name: (getattr(first.steps, name)[step], getattr(second.steps, name)[step - start]) for name in figures}
-        pairs = {name: pair for name, pair in both.items() if None not in pair}
+        if drift.worst > tolerances.MAX_DRIFT:
+            ignored.update(_DRIFTING)
+        one, other = first.figures_at(step), second.figures_at(step - start)
+        pairs = {name: (one[name], other[name]) for name in one.keys() & other.keys() - ignored}
         differences = {name: _difference(*pairs[name]) for name in _DRIFTING if name in pairs}
         judged += bool(differences)
-        parting = {*_inexact(pairs), *_jumps(differences, drift, rounding)}
-        if parting:
+        if parting := [*_inexact(pairs), *drift.jumps(differences)]:
             figure = min(parting, key=_FIGURES.index)
-            return Comparison(step, figure, judged, _parting(step, figure, pairs))
-        drift = max([drift, *differences.values()])
+            column = "gradient_norm" if figure == "gradient_sum" else figure
+            return Comparison(step, column, judged, _parting(step, figure, pairs))
+        drift.add_step(differences)
     return Comparison(None, None, judged, _agreement(start, shared, judged))
 
 
@@ -99,19 +109,35 @@ def _inexact(pairs: dict[str, tuple[Any, Any]]) -> Iterator[str]:
         yield "learning_rate"
 
 
-def _jumps(differences: dict[str, float], drift: float, rounding: float) -> Iterator[str]:
-    """The figures whose difference is more than rounding explains. `drift` is the worst of the earlier steps."""
-    has_same_forward_pass = differences.get("loss_nats", 1) < tolerances.MIN_JUMP
-    roundings = tolerances.BACKWARD_ROUNDINGS if has_same_forward_pass else tolerances.FORWARD_ROUNDINGS
-    least = tolerances.MIN_JUMP + roundings * rounding
-    if drift:
-        least = max(tolerances.MIN_LATER_JUMP + tolerances.LATER_ROUNDINGS * rounding, tolerances.JUMP_FACTOR * drift)
-    for name, difference in differences.items():
-        if difference > (max(least, tolerances.MIN_UPDATE_JUMP) if name == "update_norm" else least):
-            yield name
+@dataclass
+class _Drift:
+    """How far rounding has moved two runs apart."""
+
+    rounding: float
+    worst: float = 0.0
+    """The largest difference in any earlier step."""
+    steps: int = 0
+    """How many steps have passed since the first difference."""
+
+    def jumps(self, differences: dict[str, float]) -> Iterator[str]:
+        """The figures whose difference is more than rounding explains."""
+        has_same_loss = differences.get("loss_nats", 1) < tolerances.MIN_JUMP
+        roundings = tolerances.BACKWARD_ROUNDINGS if has_same_loss else tolerances.FORWARD_ROUNDINGS
+        least = tolerances.MIN_JUMP + roundings * self.rounding
+        if self.steps:
+            grown = tolerances.MIN_JUMP * tolerances.JUMP_GROWTH ** min(self.steps, tolerances.JUMP_GROWTH_STEPS)
+            least = max(grown + tolerances.LATER_ROUNDINGS * self.rounding, tolerances.JUMP_FACTOR * self.worst)
+        for name, difference in differences.items():
+            if difference > (max(least, tolerances.MIN_UPDATE_JUMP) if name == "update_norm" else least):
+                yield name
+
+    def add_step(self, differences: dict[str, float]) -> None:
+        self.worst = max([self.worst, *differences.values()])
+        self.steps += self.worst > 0
 
 
 def _difference(one: float, other: float) -> float:
+    """As a share of the larger."""
     if one == other:
         return 0.0
     larger = max(abs(one), abs(other))
@@ -129,9 +155,15 @@ def _parting(step: int, figure: str, pairs: dict[str, tuple[Any, Any]]) -> str:
     if figure == "rows_digest":
         values = "rows_digest differs, so they train on other rows"
     else:
-        values = "{} is {} against {}".format(figure, *_distinct_texts(*pairs[figure]))
-    before = _FIGURES[: _FIGURES.index(figure)]
-    agreeing = [_SUBJECTS[name] for name in before if name in pairs and name in _SUBJECTS]
+        subject = (
+            "gradient_norm agrees, but the sum of the gradient's absolute values"
+            if figure == "gradient_sum"
+            else figure
+        )
+        one, other = _distinct_texts(*pairs[figure])
+        values = f"{subject} is {one} against {other}"
+    before = [name for name in _FIGURES[: _FIGURES.index(figure)] if name in _SUBJECTS]
+    agreeing = [_SUBJECTS[name] for name in before if name in pairs]
     unknown = [_SUBJECTS[name] for name in before if name not in pairs]
     sentences = [f"They part at step {step}: {values}."]
     if agreeing:

@@ -3,7 +3,7 @@
 import json
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -33,14 +33,10 @@ class Columns(BaseModel):
     gradient_norm: Column
     update_norm: Column
 
-    @model_validator(mode="after")
-    def _check_lengths(self) -> Self:
-        if len({len(column) for _, column in self}) > 1:
-            raise ValueError("The columns differ in length.")
-        return self
-
 
 class StepTable(BaseModel):
+    model_config = ConfigDict(ser_json_inf_nan="strings")
+
     format_version: int = FORMAT_VERSION
     floor_nats: float
     step_count: int
@@ -48,8 +44,21 @@ class StepTable(BaseModel):
     rounding: float = Field(gt=0, lt=1)
     """The epsilon of the run's coarsest arithmetic."""
     loss_from: Literal["logits", "model"]
-    """If the model returns no logits, `loss_nats` is the loss that it returns, which may hold further terms."""
+    """Without logits, `loss_nats` is the loss that the model returns, which may hold further terms."""
     steps: Columns
+    gradient_sums: Column
+    """The sums of the gradients' absolute values. Gradients that are clipped to the same norm still differ in these."""
+
+    @model_validator(mode="after")
+    def _check_lengths(self) -> Self:
+        if any(len(column) != len(self.gradient_sums) for _, column in self.steps):
+            raise ValueError("The columns differ in length.")
+        return self
+
+    def figures_at(self, step: int) -> dict[str, Any]:
+        """Those that could be read."""
+        columns = {**dict(self.steps), "gradient_sum": self.gradient_sums}
+        return {name: column[step] for name, column in columns.items() if column[step] is not None}
 
     def __len__(self) -> int:
         return len(self.steps.rows)

@@ -96,7 +96,10 @@ def fit_gradient(
     `is_complete` is false if the loss may also score positions that these arrays leave out.
     """
     with np.errstate(all="ignore"):  # A gradient may hold NaN.
-        best = _best_at_each_position([_solve(gradient, softmax, uniform, candidate) for candidate in candidates])
+        best = _solve(gradient, softmax, uniform, candidates[0])
+        if not (best.misfit[has_gradient] < _exact_misfit(rounding)).all():
+            others = [_solve(gradient, softmax, uniform, candidate) for candidate in candidates[1:]]
+            best = _best_at_each_position([best, *others])
         has_no_target = abs(best.b) < tolerances.MIN_TARGET_SHARE * abs(best.a)
         scored = has_gradient & ~(has_no_target & (best.misfit < tolerances.MAX_MISFIT_WITHOUT_TARGET))
         total_weight = float((best.b + best.c)[scored].sum())
@@ -124,9 +127,12 @@ def _best_at_each_position(solutions: list[_Solution]) -> _Solution:
 
 def _is_exact(best: _Solution, has_gradient: Mask, scored: Mask, rounding: float) -> bool:
     """Whether the fit leaves only rounding, and label smoothing can be told from a smaller weight."""
-    allowed_misfit = tolerances.EXACT_MISFIT + tolerances.EXACT_MISFIT_ROUNDINGS * rounding
-    leaves_only_rounding = np.median(best.misfit[has_gradient]) < allowed_misfit
+    leaves_only_rounding = np.median(best.misfit[has_gradient]) < _exact_misfit(rounding)
     return bool(leaves_only_rounding and np.median(best.unevenness[scored]) > tolerances.MIN_SOFTMAX_UNEVENNESS)
+
+
+def _exact_misfit(rounding: float) -> float:
+    return tolerances.EXACT_MISFIT + tolerances.EXACT_MISFIT_ROUNDINGS * rounding
 
 
 def _noise_in_sum(values: Floats) -> float:

@@ -4,7 +4,10 @@ from synthetic_zipf.checking import tolerances
 from synthetic_zipf.checking.probes.fault import Evidence, Fault
 from synthetic_zipf.checking.rows.repeats import Repeats
 from synthetic_zipf.checking.skip import Skip
+from synthetic_zipf.checking.views.accumulation import batches_added_again
+from synthetic_zipf.checking.views.loss_reader import live_reading
 from synthetic_zipf.checking.views.rows import RowsView
+from synthetic_zipf.checking.views.steps import StepsView
 
 DATA_REPEATED = Fault(
     "data-repeated",
@@ -63,6 +66,22 @@ def _explain(rows: RowsView, repeats: Repeats) -> Evidence:
     if len(rows.by_process) > 1 and not rows.repeats(first_process_only=True).count:
         return Evidence(f"{text}, in another process.")
     return Evidence(f"{text}.")
+
+
+@DATA_REPEATED.extra_probe(StepsView)
+def micro_batches_are_one_batch(steps: StepsView) -> Evidence | None:
+    """A step that adds the gradient of one batch several times is named too. If the losses differ, that is a note,
+    since adversarial training does it."""
+    later = [batches_added_again(step) for step in steps.detailed if step.number > 0]
+    if not later or not all(later):
+        return None
+    group = later[0][0]
+    losses = {reading and reading.loss_nats for reading in map(live_reading, group)}
+    return Evidence(
+        f"Each step adds the gradient of the same batch {len(group)} times.",
+        cure="Take a new batch for each micro-batch.",
+        is_note=len(losses) > 1,
+    )
 
 
 def _is_one_batch(repeats: Repeats) -> bool:

@@ -32,8 +32,9 @@ def _wrong_counts(step: StepLoss) -> list[float]:
     positions = sum(loss.layout.ids.size for loss in step.batches)
     # Each count may be taken before or after the shift, which drops one token of each row.
     counts = [count + shift for count in (scored, real, positions) for shift in (-rows, 0, rows)]
-    with_calls_that_had_no_backward = scored * step.calls / step.micro_batches
-    return [*counts, scored + documents, with_calls_that_had_no_backward]
+    with_calls_that_had_no_backward = scored * (1 + step.idle_calls / step.micro_batches)
+    of_one_micro_batch = scored / step.micro_batches
+    return [*counts, scored + documents, of_one_micro_batch, with_calls_that_had_no_backward]
 
 
 def cure_for_miscount(losses: LossView, total: float) -> str:

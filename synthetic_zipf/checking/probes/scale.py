@@ -1,6 +1,7 @@
 """How much each token weighs in a step. In a mean loss, all tokens weigh the same, and their weights sum to 1."""
 
 from collections import Counter
+from itertools import compress
 
 import numpy as np
 
@@ -126,9 +127,11 @@ def total_weight_is_not_one(losses: LossView) -> Evidence | None:
     errors = np.array([step.total_error for step in steps])
     is_off = max(np.mean(totals > 1 + errors), np.mean(totals < 1 - errors)) > tolerances.MIN_MISREPORTED_SHARE
     # A loop that divides its gradients afterwards may well divide the loss that it logs, too.
-    is_excused = not sees_log and any(_is_divided_later(step, step.total_weight) for step in steps)
+    off_steps = compress(steps, abs(totals - 1) > tolerances.DIVISION_LEEWAY)
+    is_excused = not sees_log and any(_is_divided_later(step, step.total_weight) for step in off_steps)
     if is_off and not is_excused:
-        is_meant = _is_steady(totals, errors) and not is_miscounted(steps, totals)
+        logs_another_loss = abs((losses.logged_loss_ratio or 1) - 1) > tolerances.WEIGHT_NOISE
+        is_meant = _is_steady(totals, errors) and not (logs_another_loss or is_miscounted(steps, totals))
         return _misreported(losses, "training", float(np.median(totals)), is_note=is_meant)
 
     if losses.evaluation is not None:

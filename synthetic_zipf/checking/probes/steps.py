@@ -4,12 +4,13 @@ from contextlib import suppress
 
 from synthetic_zipf.checking import tolerances
 from synthetic_zipf.checking.probes.fault import Evidence, Fault, listed
-from synthetic_zipf.checking.recording.record import NO_GRADIENT, Step
+from synthetic_zipf.checking.recording.record import NO_GRADIENT
 from synthetic_zipf.checking.skip import Skip
-from synthetic_zipf.checking.views.accumulation import counted_batches, total_norm, wasted_batches
+from synthetic_zipf.checking.views.accumulation import batches_added_again, total_norm, wasted_batches
 from synthetic_zipf.checking.views.steps import StepsView
 
 _NO_SECOND_STEP = "no second step of an optimizer was seen"
+_CLEAR_FIRST = "Call zero_grad() before the loop."
 
 GRADIENT_NOT_CLEARED = Fault(
     "gradient-not-cleared",
@@ -25,31 +26,19 @@ def old_gradient_is_added_to(steps: StepsView) -> Evidence | None:
     sees the steps that are kept in detail. If the loop usually clears by setting `.grad` to None, as `zero_grad()`
     does by default, a single step that misses it is kept too. Nor may the very first step begin with the gradient of
     a trial pass."""
-    if steps.detailed and (evidence := _trial_gradient(steps.detailed)):
-        return evidence
+    for step in steps.detailed:
+        if not (stale := steps.stale_tensors(step)):
+            continue
+        if step.number > 0:
+            return Evidence(f"Step {step.number} began with the last step's gradient in {listed(stale)}.")
+        if not wasted_batches(step):  # It is no proof, since the watch may have begun in the middle of a step.
+            text = f"The first step began with a gradient from before the watch, in {listed(stale)}."
+            return Evidence(text, is_proof=False, cure=_CLEAR_FIRST)
     if all(step.number == 0 for step in steps.detailed):
         raise Skip(_NO_SECOND_STEP)
-    for step in steps.detailed:
-        if stale := steps.stale_tensors(step):
-            return Evidence(f"Step {step.number} began with the last step's gradient in {listed(stale)}.")
+    if {step.number for step in steps.detailed if batches_added_again(step)} == {0}:
+        return Evidence("The first step began with the gradient of an earlier pass over its batch.", cure=_CLEAR_FIRST)
     return None
-
-
-def _trial_gradient(detailed: tuple[Step, ...]) -> Evidence | None:
-    """A pass from before the watch shows by its gradient. One inside it is a batch that only the first step repeats."""
-    first, later = detailed[0], [step for step in detailed if step.number > 0]
-    cure = "Call zero_grad() before the loop."
-    if first.number == 0 and total_norm(first.passes[0].norms_before) > 0 and not wasted_batches(first):
-        text = "The first step began with a gradient from before the watch, and added to it."
-        return Evidence(text, is_proof=False, cure=cure)
-    if first.number == 0 and later and _adds_a_batch_twice(first) and not any(map(_adds_a_batch_twice, later)):
-        return Evidence("The first step began with the gradient of an earlier pass over its batch.", cure=cure)
-    return None
-
-
-def _adds_a_batch_twice(step: Step) -> bool:
-    batches = [batch.call.ids.tobytes() for batch in counted_batches(step, is_sharded=False)]
-    return len(set(batches)) < len(batches)
 
 
 WEIGHTS_NOT_TRAINED = Fault(

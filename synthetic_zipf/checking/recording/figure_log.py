@@ -31,6 +31,7 @@ class _Figures:
 
     weights: Tensor | None = None
     gradients: Tensor | None = None
+    gradient_sum: Tensor | None = None
     update: Tensor | None = None
     loss_totals: Tensor | None = None
     returned_loss: Tensor | None = None
@@ -45,6 +46,8 @@ class FigureLog:
         """The step that had the latest gradient, unless it is beyond those that are kept."""
         self._squares: Squares | None = None
         self._can_measure = True
+        self.has_read_logits = False
+        """Until then, the loss that the model returns stands in. A fused or compiled loss hides the logits."""
         self._rounding = FLOAT32_ROUNDING
 
     def note_first_call(self, dtypes: Iterable[torch.dtype]) -> None:
@@ -74,6 +77,7 @@ class FigureLog:
             self._current.weights = self._squares = None
 
     def note_logits(self, logits: Tensor, gradient: Tensor) -> None:
+        self.has_read_logits = True
         if self._current is not None:
             self._current.loss_totals = _added(self._current.loss_totals, loss_totals(logits, gradient))
 
@@ -90,9 +94,10 @@ class FigureLog:
         step.has_reached_optimizer = True
         if step.returned_loss is not None:
             step.returned_loss = step.returned_loss / running_loss_scale()
-        if self._squares is not None and (squares := self._squares.of_gradients()) is not None:
+        if self._squares is not None and (sums := self._squares.of_gradients()) is not None:
+            squares, sizes = sums
             scale = pending_loss_scale(optimizer)
-            step.gradients = squares if scale == 1 else squares / scale**2
+            step.gradients, step.gradient_sum = sums if scale == 1 else (squares / scale**2, sizes / scale)
 
     def note_update(self) -> None:
         """Call it whenever the step has changed weights. The last time counts."""
@@ -108,6 +113,7 @@ class FigureLog:
         return StepFigures(
             weight_squares=_as_array([step.weights for step in steps]),
             gradient_squares=_as_array([step.gradients for step in steps]),
+            gradient_sums=_as_array([step.gradient_sum for step in steps]),
             update_squares=_as_array([step.update for step in steps]),
             loss_sums=np.where(is_plain, sums, np.nan),
             loss_tokens=targets,

@@ -18,8 +18,6 @@ class Forward:
     """For the ledger. None once they have been given to it."""
     call: Call | None
     """A copy, if the step is kept in detail."""
-    gradients_before: int
-    """How many calls had got a gradient when this one was made."""
     is_in_eval_mode: bool
     readers: dict[str, LiveReader] = field(default_factory=dict)
     readings: dict[str, LossReading | None] = field(default_factory=dict)

@@ -11,11 +11,13 @@ import torch
 from torch import Tensor, nn
 
 from synthetic_zipf.checking.model.weights import local_numbers, shard_count
+from synthetic_zipf.checking.torch_internals import flattened
 
 MAX_COPIED_WEIGHTS = 1 << 22
 """The update is measured on a copy of the weights. Of a model with more, only a share is copied."""
 _SMALL_TENSOR = 1 << 12
 """A tensor up to this size is always copied whole."""
+_MAX_DOT_TERMS = 1 << 15
 
 
 class Squares:
@@ -33,13 +35,16 @@ class Squares:
         """Call it before they change."""
         return _sum_of_squares(self._before) if self._is_plain else self._of_all(self._tensors)
 
-    def of_gradients(self) -> Tensor | None:
+    def of_gradients(self) -> tuple[Tensor, Tensor] | None:
+        """Their squares, and the sum of their absolute values. That sum is estimated where the update is."""
         gradients = [gradient for tensor in self._tensors if (gradient := tensor.grad) is not None]
         if not gradients:
             return None
         if self._is_plain and not any(gradient.is_sparse for gradient in gradients):
-            return _sum_of_squares(_joined(gradients))
-        return self._of_all(gradients)
+            joined = _joined(gradients)
+            return _sum_of_squares(joined), joined.abs_().sum()
+        sizes = [(sample.abs().sum() * weight).to(self._device) for sample, weight in map(self._sample, gradients)]
+        return self._of_all(gradients), _joined(sizes).sum()
 
     def of_update(self) -> Tensor | None:
         """An estimate, if only a share of the weights was copied. None if their number has changed."""
@@ -47,19 +52,20 @@ class Squares:
         return _sum_of_squares(now.sub_(self._before)) if now.shape == self._before.shape else None
 
     def _is_ordinary(self, tensor: Tensor) -> bool:
-        return type(tensor) is nn.Parameter and tensor.device == self._device and not tensor.is_complex()
+        return type(tensor) is nn.Parameter and tensor.is_floating_point() and tensor.device == self._device
 
     def _copy(self) -> Tensor:
         if self._is_plain:
             return _joined(self._tensors)
-        return _joined([self._sample(tensor).to(self._device) for tensor in self._tensors])
+        samples = map(self._sample, self._tensors)
+        return _joined([sample.to(self._device) * math.sqrt(weight) for sample, weight in samples])
 
-    def _sample(self, tensor: Tensor) -> Tensor:
-        """The first columns of every row, scaled up to stand for all. FSDP splits the rows, so it gives the same."""
+    def _sample(self, tensor: Tensor) -> tuple[Tensor, float]:
+        """The first columns of every row, and how many numbers each stands for. FSDP splits only the rows."""
         numbers = torch.atleast_1d(local_numbers(tensor))
         columns = max(1, numbers.shape[-1])
         kept = columns if tensor.numel() <= _SMALL_TENSOR else math.ceil(columns * self._share)
-        return _widened(numbers[..., :kept]) * math.sqrt(columns / kept * shard_count(tensor))
+        return _widened(numbers[..., :kept]), columns / kept * shard_count(tensor)
 
     def _of_all(self, tensors: Sequence[Tensor]) -> Tensor:
         parts = []
@@ -74,7 +80,7 @@ class Squares:
 def _joined(tensors: Sequence[Tensor]) -> Tensor:
     """A copy of all their numbers, as one vector."""
     with torch.no_grad():
-        return _widened(torch.cat([tensor.ravel() for tensor in tensors]))
+        return _widened(flattened(tensors))
 
 
 def _widened(numbers: Tensor) -> Tensor:
@@ -82,4 +88,5 @@ def _widened(numbers: Tensor) -> Tensor:
 
 
 def _sum_of_squares(numbers: Tensor) -> Tensor:
-    return numbers.square().sum()
+    # A dot product is faster, but it adds its terms in a row, and loses digits if there are many.
+    return numbers.dot(numbers) if len(numbers) <= _MAX_DOT_TERMS else numbers.square().sum()

@@ -92,12 +92,14 @@ class StepFigures:
 
     weight_squares: Floats
     gradient_squares: Floats
+    gradient_sums: Floats
+    """Of the absolute values."""
     update_squares: Floats
     loss_sums: Floats
     """Of the cross-entropy of the logits, over `loss_tokens` tokens."""
     loss_tokens: Floats
     returned_losses: Floats
-    """Where the model returns no logits: the sum of the losses that it returns, as the loop weighted them."""
+    """Where no logits are seen: the sum of the losses that the model returns, as the loop weighted them."""
     rounding: float
     """The epsilon of the coarsest arithmetic in the first step."""
 
@@ -107,6 +109,7 @@ class Checksums(NamedTuple):
 
     first: int
     last: int
+    is_shard: bool
 
 
 class OptimizerStart(NamedTuple):
@@ -184,7 +187,7 @@ class Record:
 
     @property
     def changed_tensors(self) -> frozenset[str]:
-        return frozenset(name for sums in self.checksums for name, (first, last) in sums.items() if first != last)
+        return frozenset(name for sums in self.checksums for name, (first, last, _) in sums.items() if first != last)
 
     @property
     def batches(self) -> list[MicroBatch]:

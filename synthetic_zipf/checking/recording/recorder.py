@@ -69,7 +69,6 @@ class Recorder:
         self._is_time_major: bool | None = None
         self._forward: Forward | None = None
         self._backward: _Backward | None = None
-        self._gradient_count = 0
         self._step_has_gradient = False
         self._step_is_in_eval_mode = False
         self._last_step_began_clear = False
@@ -153,7 +152,7 @@ class Recorder:
         call = call.as_time_major() if self._is_time_major else call
         copy = copy_of_call(call) if self._steps.wants_detail else None
         is_in_eval_mode = not any(module.training for module in self._leaves)
-        self._forward = Forward(copy_of_rows(call), copy, self._gradient_count, is_in_eval_mode)
+        self._forward = Forward(copy_of_rows(call), copy, is_in_eval_mode)
 
     def before_evaluation(self, call: Call) -> None:
         if self._is_time_major is None:  # Training has not begun.
@@ -175,20 +174,15 @@ class Recorder:
         if forward.call is not None:
             forward.readers = live_readers(self._model, forward.call, results, self._min_logits)
             forward.readings = dict.fromkeys(forward.readers)  # Keeps the order of the results.
-        logits_name = self._keep_result_that_shows_loss(forward, results)
+        logits_name = likeliest_logits(results, self._min_logits)
+        if logits_name is not None and self._figures.wants_logits(self._steps.count, results[logits_name].shape[-1]):
+            forward.keep(logits_name, results[logits_name])
+        loss_name = next((name for name, tensor in results.items() if tensor.ndim == 0), None)
+        if loss_name is not None and not self._figures.has_read_logits:
+            forward.keep(loss_name, results[loss_name])
         for name, tensor in results.items():
             note = partial(self._hooks.guarded, self._on_gradient, forward, name)
             on_gradient(tensor, note, before_casts=name in forward.readers or name == logits_name)
-
-    def _keep_result_that_shows_loss(self, forward: Forward, results: dict[str, Tensor]) -> str | None:
-        """That is the logits, whose name it returns, or else a loss that the model computed."""
-        logits_name = likeliest_logits(results, self._min_logits)
-        if logits_name is None:
-            if (loss_name := next((name for name, x in results.items() if x.ndim == 0), None)) is not None:
-                forward.keep(loss_name, results[loss_name])
-        elif self._figures.wants_logits(self._steps.count, results[logits_name].shape[-1]):
-            forward.keep(logits_name, results[logits_name])
-        return logits_name
 
     def _note_leftover_gradient(self) -> None:
         """A step that begins with a gradient, where the last one did not, is worth keeping in detail."""
@@ -213,12 +207,8 @@ class Recorder:
             self._figures.begin_step()
             self._step_has_gradient = self._step_is_in_eval_mode = True
         self._step_is_in_eval_mode &= forward.is_in_eval_mode
-        # Under R-Drop, a call is made before the previous one has its gradient. Under SAM, that gradient was cleared.
-        overlaps_another = forward.gradients_before < self._gradient_count
-        may_be_rerun = overlaps_another or not self._tensors.largest_has_gradient()
-        self._ledger.add(rows, self._steps.count, may_be_rerun=may_be_rerun)
+        self._ledger.add(rows, self._steps.count)
         forward.rows = None
-        self._gradient_count += 1
         if forward.call is not None and self._steps.wants_detail:
             (self._backward or self._begin_backward()).forwards.append(forward)
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
 from synthetic_zipf.checking.calls.tensors import floats
-from synthetic_zipf.checking.model.weights import local_numbers, sharded_modules
+from synthetic_zipf.checking.model.weights import local_numbers, shard_count, sharded_modules
 from synthetic_zipf.checking.recording.record import NO_GRADIENT, Checksums
 from synthetic_zipf.checking.torch_internals import in_place_edits
 from synthetic_zipf.sampling.draws import Floats
@@ -103,8 +103,10 @@ class TrainableTensors:
                 self._first_checksums[name] = _checksum(tensor)
 
     def checksums(self) -> dict[str, Checksums]:
-        first = self._first_checksums
-        return {name: Checksums(int(first[name]), int(_checksum(self._tensors[name]))) for name in first}
+        return {
+            name: Checksums(int(first), int(_checksum(self._tensors[name])), shard_count(self._tensors[name]) > 1)
+            for name, first in self._first_checksums.items()
+        }
 
 
 def _ids_in(groups: Iterable[dict[str, Any]]) -> set[int]:

@@ -1,5 +1,7 @@
 """A polynomial hash of runs of tokens: the sum of (id + 1) * BASE ** (index + 1), modulo 2 ** 64."""
 
+from functools import cache
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -10,6 +12,7 @@ Hashes = NDArray[np.uint64]
 
 _BASE = 0x9E3779B97F4A7C15  # Odd, so that it has an inverse.
 _INVERSE = pow(_BASE, -1, 1 << 64)
+_KEPT_POWERS = 1 << 16
 
 
 def row_hashes(ids: Ids, where: Mask | bool = True) -> Hashes:
@@ -35,12 +38,28 @@ class WindowHashes:
         # The terms of a window that starts at s are BASE ** s times too large.
         self._corrections = _powers(_INVERSE, len(tokens)) * np.uint64(_BASE)
 
+    def __len__(self) -> int:
+        return len(self._corrections)
+
     def of_length(self, length: int) -> Hashes:
         """For each start, what `row_hashes` gives for the `length` tokens from there."""
         differences = self._sums[length:] - self._sums[:-length]
         return differences * self._corrections[: len(differences)]
 
+    def at(self, starts: Ids, length: int) -> Hashes:
+        """The same for some starts only. Their windows must fit."""
+        return (self._sums[starts + length] - self._sums[starts]) * self._corrections[starts]
+
 
 def _powers(base: int, count: int) -> Hashes:
     """base ** 1 to base ** count."""
+    return _first_powers(base)[:count] if count <= _KEPT_POWERS else _computed_powers(base, count)
+
+
+@cache
+def _first_powers(base: int) -> Hashes:
+    return _computed_powers(base, _KEPT_POWERS)
+
+
+def _computed_powers(base: int, count: int) -> Hashes:
     return np.multiply.accumulate(np.full(count, base, np.uint64))

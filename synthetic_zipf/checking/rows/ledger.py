@@ -1,7 +1,7 @@
 """Notes which documents a run trained on, and at which steps, in a fixed amount of memory."""
 
 import math
-from collections import deque
+from collections import Counter, deque
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
@@ -15,7 +15,7 @@ from synthetic_zipf.checking import tolerances
 from synthetic_zipf.checking.calls.call import POSITION_NAMES, Call, count_up, value_of_real_tokens
 from synthetic_zipf.checking.calls.layout import Layout
 from synthetic_zipf.checking.calls.tensors import Ids
-from synthetic_zipf.checking.rows.hashing import Hashes, row_hashes, scrambled
+from synthetic_zipf.checking.rows.hashing import Hashes, WindowHashes, row_hashes, scrambled
 from synthetic_zipf.checking.rows.row_finder import MAX_PREFIX, RowFinder, surprise_nats
 from synthetic_zipf.sampling.draws import Floats
 from synthetic_zipf.sources.documents.boundaries import Mask
@@ -25,7 +25,7 @@ MAX_DOCUMENTS = 1 << 18
 TABULATED_STEPS = 1 << 12
 """The steps for which a run keeps its figures, and a digest of their rows."""
 
-_MAX_WAITING_TOKENS = 1 << 15
+_WAITING_TOKENS, _MAX_WAITING_TOKENS = 1 << 15, 1 << 20
 _MAX_SHORT_BATCHES = 1 << 10
 _ABSENT = -1
 
@@ -75,12 +75,21 @@ def copy_of_rows(call: Call) -> Tensor:
     return torch.stack([torch.full_like(ids, _ABSENT) if part is None else part.to(ids) for part in parts])
 
 
+def _without_reruns(step: list[_Waiting]) -> list[_Waiting]:
+    """R-Drop, SAM and L-BFGS take each batch of a step through the model several times. Then each counts once."""
+    if len(step) == 1:
+        return step
+    keys = [item.batch[0].cpu().numpy().tobytes() for item in step]
+    is_rerun = min(Counter(keys).values()) > 1
+    return list(dict(zip(keys, step, strict=True)).values()) if is_rerun else step
+
+
 class Ledger:
     """Takes batches as they come, and reads many at once, so that the run seldom waits for its device."""
 
     def __init__(self, source: LanguageSource) -> None:
         self._source = source
-        self._latest: _Waiting | None = None
+        self._latest_rows = math.inf
         self._waiting: list[_Waiting] = []
         self._waiting_tokens = 0
         self._hashes = np.empty(MAX_DOCUMENTS, np.uint64)
@@ -91,22 +100,18 @@ class Ledger:
         self._steps_after_short_batch: deque[int] = deque(maxlen=_MAX_SHORT_BATCHES)
         self._evaluation_rows: dict[tuple[str, int], float] = {}
 
-    def add(self, batch: Tensor, step: int, *, may_be_rerun: bool = False) -> None:
-        """`batch` is from `copy_of_rows`.
-
-        R-Drop, SAM and L-BFGS take one batch through the model several times for one update. So with `may_be_rerun`,
-        a batch that equals the previous one of the same step is not counted again.
-        """
-        previous, self._latest = self._latest, _Waiting(batch, step)
-        if previous is not None:
-            if may_be_rerun and previous.step == step and torch.equal(previous.batch, batch):
-                return
-            if previous.batch.shape[1] < batch.shape[1]:
-                self._steps_after_short_batch.append(step)
-        self._waiting.append(self._latest)
-        self._waiting_tokens += batch[0].numel()
-        if self._waiting_tokens >= _MAX_WAITING_TOKENS:
+    def add(self, batch: Tensor, step: int) -> None:
+        """`batch` is from `copy_of_rows`."""
+        # A step is read as a whole, unless it is huge.
+        begins_step = bool(self._waiting) and self._waiting[-1].step != step
+        if self._waiting_tokens >= (_WAITING_TOKENS if begins_step else _MAX_WAITING_TOKENS):
             self._read_waiting()
+        rows, width = batch.shape[1:]
+        if self._latest_rows < rows:
+            self._steps_after_short_batch.append(step)
+        self._latest_rows = rows
+        self._waiting.append(_Waiting(batch, step))
+        self._waiting_tokens += rows * width
 
     def seen_rows(self) -> SeenRows:
         self._read_waiting()
@@ -128,7 +133,9 @@ class Ledger:
         return {split: RowFinder(self._source, split) for split in self._source.split_sizes if split != "train"}
 
     def _read_waiting(self) -> None:
-        waiting, self._waiting, self._waiting_tokens = self._waiting, [], 0
+        by_step = groupby(self._waiting, lambda item: item.step)
+        waiting = [item for _, items in by_step for item in _without_reruns(list(items))]
+        self._waiting, self._waiting_tokens = [], 0
         for _, alike in groupby(waiting, lambda item: (item.batch.shape[2], item.batch.device)):
             batches, steps = zip(*alike, strict=True)
             ids, mask, positions = torch.cat(batches, dim=1).cpu().long().numpy()
@@ -150,8 +157,9 @@ class Ledger:
         return Layout.of(self._source, ids, real, positions if count_up(positions) else None)
 
     def _find_evaluation_rows(self, ids: Ids) -> None:
+        windows = WindowHashes(ids.ravel())
         for split, finder in self._evaluation_finders.items():
-            for _, number in finder.find(ids):
+            for _, number in finder.find(windows):
                 self._evaluation_rows[split, number] = finder.prefix_nats[number]
 
     def _documents_in(self, layout: Layout, step_of_row: Ids) -> _Documents:

@@ -6,7 +6,7 @@ import numpy as np
 
 from synthetic_zipf.checking import tolerances
 from synthetic_zipf.checking.calls.tensors import Ids
-from synthetic_zipf.checking.rows.hashing import WindowHashes, row_hashes
+from synthetic_zipf.checking.rows.hashing import Hashes, WindowHashes, row_hashes
 from synthetic_zipf.sampling.draws import Floats
 from synthetic_zipf.sources.base import Rows
 from synthetic_zipf.sources.language import LanguageSource
@@ -15,7 +15,7 @@ MAX_PREFIX = 64
 """A row or a document is known by at most this many of its first tokens."""
 
 _PREFIX_LENGTHS = np.array([4, 8, 11, 15, 19, 23, 27, 31, 47, 63])
-"""Only a few, since each length in use costs a pass over the tokens."""
+"""Only a few, since each length in use costs a search."""
 MAX_SPLIT_TOKENS = 1 << 22
 """Rows after these first tokens of a split are not looked for."""
 _FILTER_BITS = 20
@@ -35,35 +35,41 @@ class RowFinder:
 
         self._tables = {}
         """For each length of prefix: the sorted hashes, and the numbers of their rows."""
-        self._has_top_bits = np.zeros(1 << _FILTER_BITS, np.bool_)
-        """Rules out most windows before the slower search."""
         is_usable = nats >= tolerances.MIN_PREFIX_NATS
         for length in np.unique(lengths[is_usable]).tolist():
             numbers = np.flatnonzero(is_usable & (lengths == length))
             hashes = row_hashes(rows["input_ids"][numbers, :length])
             order = np.argsort(hashes)
             self._tables[length] = hashes[order], numbers[order]
-            self._has_top_bits[hashes >> (64 - _FILTER_BITS)] = True
 
-    def find(self, ids: Ids) -> Iterator[tuple[int, int]]:
-        """For each row that `ids` holds: the flat position at which it begins, and its number in the split."""
-        windows = WindowHashes(ids.reshape(-1))
+        self._shortest = min(self._tables, default=1)
+        self._has_top_bits = np.zeros(1 << _FILTER_BITS, np.bool_)
+        """By the hash of a row's `_shortest` first tokens. It rules out most windows before the slower search."""
+        self._has_top_bits[_top_bits(row_hashes(rows["input_ids"][is_usable, : self._shortest]))] = True
+
+    def find(self, windows: WindowHashes) -> Iterator[tuple[int, int]]:
+        """For each row among those tokens: the position at which it begins, and its number in the split."""
+        possible = np.flatnonzero(self._has_top_bits[_top_bits(windows.of_length(self._shortest))])
         for length, (hashes, numbers) in self._tables.items():
-            seen = windows.of_length(length)
-            starts = np.flatnonzero(self._has_top_bits[seen >> (64 - _FILTER_BITS)])
-            nearest = np.searchsorted(hashes, seen[starts]) % len(hashes)
-            is_match = hashes[nearest] == seen[starts]
+            starts = possible[possible + length <= len(windows)]
+            seen = windows.at(starts, length)
+            nearest = np.searchsorted(hashes, seen) % len(hashes)
+            is_match = hashes[nearest] == seen
             yield from zip(starts[is_match].tolist(), numbers[nearest[is_match]].tolist(), strict=True)
 
     def position_ids(self, ids: Ids) -> Ids:
         """The source's own position ids wherever one of its packed rows stands in `ids`. Elsewhere they are 1."""
         positions = np.ones_like(ids)
-        for start, number in self.find(ids):
+        for start, number in self.find(WindowHashes(ids.ravel())):
             row, column = divmod(start, ids.shape[1])
             expected = self._packed_rows["input_ids"][number, : ids.shape[1] - column]
             matching = np.cumprod(ids[row, column : column + len(expected)] == expected).sum()
             positions[row, column + 1 : column + matching] = self._packed_rows["position_ids"][number, 1:matching]
         return positions
+
+
+def _top_bits(hashes: Hashes) -> Ids:
+    return (hashes >> np.uint64(64 - _FILTER_BITS)).view(np.int64)
 
 
 def surprise_nats(source: LanguageSource, rows: Rows) -> Floats:

@@ -1,5 +1,7 @@
 """What became of each micro-batch's gradient within a step, as the gradient norms around its backward pass show."""
 
+from collections import defaultdict
+
 import numpy as np
 
 from synthetic_zipf.checking.recording.record import BackwardPass, MicroBatch, Step
@@ -17,6 +19,15 @@ def counted_batches(step: Step, *, is_sharded: bool) -> list[MicroBatch]:
     if not is_sharded:  # FSDP keeps a gradient out of sight until the last pass.
         passes = tuple(filter(_changed_gradients, passes))
     return [batch for backward in passes for batch in backward.batches]
+
+
+def batches_added_again(step: Step) -> list[list[MicroBatch]]:
+    """If several backward passes each added the gradient of the same batches, those grouped by their tokens."""
+    groups = defaultdict(list)
+    for backward in filter(_changed_gradients, step.passes[_first_pass_after_clearing(step) :]):
+        for tokens, batch in {batch.call.ids.tobytes(): batch for batch in backward.batches}.items():
+            groups[tokens].append(batch)
+    return list(groups.values()) if all(len(group) > 1 for group in groups.values()) else []
 
 
 def wasted_batches(step: Step) -> list[MicroBatch]:

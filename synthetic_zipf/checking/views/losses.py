@@ -51,11 +51,11 @@ class StepLoss:
     by_process: list[list[BatchLoss]]
     """The micro-batches that reached the optimizer."""
     micro_batches: int
-    """How many a process ran."""
+    """How many a process ran. One that it ran again counts once."""
     wasted_batches: int
     """How many of those had their gradient cleared."""
-    calls: int
-    """How many calls a process made with gradients on. Some may have had no backward pass."""
+    idle_calls: int
+    """How many more calls it made with gradients on, which had no backward pass."""
     update: Update
     gradient_factor: float
     """What the loop multiplied the gradient by after the last backward pass. Unscaling does not count."""
@@ -163,5 +163,6 @@ def _step_loss(
     assert first.update is not None
     after_backward = total_norm(first.passes[-1].norms_after) / first.update.loss_scale
     gradient_factor = total_norm(first.update.norms) / after_backward if after_backward else 0.0
-    wasted = len(wasted_batches(first))
-    return StepLoss(by_process, len(first.batches), wasted, first.calls, first.update, gradient_factor)
+    distinct = len({batch.call.ids.tobytes() for batch in first.batches})
+    idle_calls = max(0, first.calls - len(first.batches))
+    return StepLoss(by_process, distinct, len(wasted_batches(first)), idle_calls, first.update, gradient_factor)

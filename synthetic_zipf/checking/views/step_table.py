@@ -28,6 +28,7 @@ def step_table(record: Record, source: LanguageSource, model: nn.Module) -> Step
         step_count=record.step_count,
         rounding=max(figures.rounding for figures in record.figures),
         loss_from="logits" if has_logits else "model",
+        gradient_sums=_column(mean("gradient_sums")),
         steps=Columns(
             rows=np.sum([rows.rows_by_step[:count] for rows in seen], axis=0).tolist(),
             rows_digest=[f"{digest:016x}" for digest in digests.tolist()],

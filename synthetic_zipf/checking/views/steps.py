@@ -7,7 +7,7 @@ from itertools import compress
 import numpy as np
 from torch import nn
 
-from synthetic_zipf.checking.model.weights import has_unmarked_shards, shard_count, sharded_modules
+from synthetic_zipf.checking.model.weights import has_unmarked_shards, sharded_modules
 from synthetic_zipf.checking.recording.record import NO_GRADIENT, Checksums, LateEdit, Record, Step
 from synthetic_zipf.checking.views.model import ModelView
 from synthetic_zipf.sampling.draws import Floats
@@ -47,8 +47,7 @@ class StepsView:
 
     @classmethod
     def of(cls, record: Record, model: ModelView, module: nn.Module) -> "StepsView":
-        shards = {name for name, tensor in module.named_parameters() if shard_count(tensor) > 1}
-        replicas = [{name: sums[name] for name in sums if name not in shards} for sums in record.checksums]
+        replicas = [{name: sums[name] for name in sums if not sums[name].is_shard} for sums in record.checksums]
         return cls(
             detailed=record.steps,
             count=record.step_count,
@@ -70,10 +69,13 @@ class StepsView:
         )
 
     def stale_tensors(self, step: Step) -> list[str]:
-        """The tensors that had just been updated, and in which this step's first gradient was added to an old one."""
+        """The tensors that had just been updated, and in which this step's first gradient was added to an old one.
+
+        At the first step, any tensor counts.
+        """
         # Beside an optimizer, a change in the weights is no update. An embedding with max_norm makes one, for example.
         is_manual = step.follows_manual_update and not self.has_optimizer
-        updated = frozenset(step.tensor_names) if is_manual else step.updated_before
+        updated = frozenset(step.tensor_names) if is_manual or step.number == 0 else step.updated_before
         for backward in step.passes:
             was_added_to = backward.norms_after != backward.norms_before
             if was_added_to.any():
