@@ -18,7 +18,7 @@ from torch.nn.utils import parameters_to_vector
 from synthetic_zipf.checking.figures.comparison import compare_tables
 from synthetic_zipf.checking.figures.table import Columns, StepTable
 from synthetic_zipf.checking.recording import figure_log, norms
-from synthetic_zipf.checking.rows.ledger import Ledger
+from synthetic_zipf.checking.rows.ledger import BatchRows, Ledger
 from synthetic_zipf.training import TorchDataset, compare, watch
 
 NORMS = ["weight_norm", "gradient_norm", "update_norm"]
@@ -126,7 +126,7 @@ def test_only_the_first_steps_are_kept(monkeypatch):
 def digest_of(ids, mask):
     ledger = Ledger(PADDED)
     for rows in torch.arange(len(ids)).chunk(2):
-        ledger.add(torch.stack([ids[rows], mask[rows], torch.full_like(ids[rows], -1)]), step=0)
+        ledger.add(BatchRows(ids[rows], mask[rows]), step=0)
     return int(ledger.seen_rows().digests[0])
 
 

@@ -11,7 +11,7 @@ from synthetic_zipf.checking.calls.logits import by_position
 from synthetic_zipf.checking.calls.tensors import floats
 from synthetic_zipf.checking.loss.fit import Candidate, LossReading, fit_gradient
 
-_SAMPLED_IDS = 32
+_SAMPLED_IDS = 14
 """Three unknowns need only a few of the vocabulary's columns."""
 
 

@@ -147,10 +147,11 @@ def _solve(gradient: Floats, softmax: Floats, uniform: Floats, candidate: Candid
 
     uniform_size = _dot(uniform_rest, uniform_rest)
     c = -_dot(gradient_rest, only_uniform) / (_dot(only_uniform, only_uniform) + _RIDGE * uniform_size + _TINY)
-    a = _coefficient(gradient_rest + c * uniform_rest, softmax_rest)
-    b = _coefficient(a * softmax - c * uniform - gradient, target)
+    without_uniform = _minus(gradient_rest, -c, uniform_rest)
+    a = _coefficient(without_uniform, softmax_rest)
+    b = a * _coefficient(softmax, target) - c * _coefficient(uniform, target) - _coefficient(gradient, target)
 
-    residual = _length(gradient_rest + c * uniform_rest - a * softmax_rest)
+    residual = _length(_minus(without_uniform, a, softmax_rest))
     misfit = residual / (_length(gradient_rest) + _TINY)
     unevenness = _length(only_uniform) / (_length(uniform_rest) + _TINY)
     figures = (figure[..., 0] for figure in (a, b, c, residual, misfit, unevenness))
@@ -175,4 +176,10 @@ def _coefficient(x: Floats, direction: Floats) -> Floats:
 
 
 def _without(x: Floats, direction: Floats) -> Floats:
-    return x - _coefficient(x, direction) * direction
+    return _minus(x, _coefficient(x, direction), direction)
+
+
+def _minus(x: Floats, multiple: Floats, direction: Floats) -> Floats:
+    """x - multiple * direction, with one new array and not two. Fresh memory is most of the cost of a fit."""
+    result = multiple * direction
+    return np.subtract(x, result, out=result)

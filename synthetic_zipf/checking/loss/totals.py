@@ -3,28 +3,42 @@
 At a scored position, the gradient of a cross-entropy is negative at the target, and nowhere else.
 """
 
+from functools import reduce
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
 _CHUNK_LOGITS = 1 << 22
 
 
-def loss_totals(logits: Tensor, gradient: Tensor) -> Tensor:
-    """The summed loss in nats, the number of targets, and the number of positions that have any, as one tensor.
+class LossTotals(NamedTuple):
+    """Single numbers, which are still on their device."""
 
-    The last two differ if the loss is not a plain cross-entropy over the last axis, as with label smoothing.
+    nats: Tensor
+    minus_targets: Tensor
+    squared_targets: Tensor
+    """The sum over the positions of the square of their number of targets.
+
+    It is the number of targets only if no position has two, as many do under label smoothing or distillation.
     """
+
+    def plus(self, other: "LossTotals") -> "LossTotals":
+        return LossTotals(*map(torch.add, self, other))
+
+
+def loss_totals(logits: Tensor, gradient: Tensor) -> LossTotals:
+    """The vocabulary must be the last axis. Neither tensor may need a gradient of its own."""
+    if logits.numel() <= _CHUNK_LOGITS:
+        return _totals(logits, gradient)
     size = logits.shape[-1]
-    scores, gradients = logits.reshape(-1, size), gradient.detach().reshape(-1, size)
-    if scores.numel() <= _CHUNK_LOGITS:
-        return _totals(scores, gradients)
-    positions = max(1, _CHUNK_LOGITS // size)
-    return torch.stack(list(map(_totals, scores.split(positions), gradients.split(positions)))).sum(0)
+    scores, gradients = (x.reshape(-1, size).split(max(1, _CHUNK_LOGITS // size)) for x in (logits, gradient))
+    return reduce(LossTotals.plus, map(_totals, scores, gradients))
 
 
-def _totals(scores: Tensor, gradients: Tensor) -> Tensor:
-    minus_one_hot = gradients.clamp(max=0).sign_().float()
-    targets = minus_one_hot.sum(-1).neg_()
+def _totals(scores: Tensor, gradients: Tensor) -> LossTotals:
+    minus_one_hot = gradients.clamp(max=0).sign_()
+    minus_targets = minus_one_hot.sum(-1, dtype=torch.float32).ravel()
     # An id that is masked out has the logit -inf, and its product with 0 is NaN.
-    loss = scores.log_softmax(-1, dtype=torch.float32).mul_(minus_one_hot).nansum()
-    return torch.stack([loss, targets.sum(), targets.sign().sum()])
+    nats = scores.log_softmax(-1, dtype=torch.float32).mul_(minus_one_hot).nansum()
+    return LossTotals(nats, minus_targets.sum(), minus_targets.dot(minus_targets))

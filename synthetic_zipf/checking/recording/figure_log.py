@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -10,45 +9,49 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from synthetic_zipf.checking.calls.tensors import floats
-from synthetic_zipf.checking.loss.totals import loss_totals
+from synthetic_zipf.checking.loss.totals import LossTotals, loss_totals
 from synthetic_zipf.checking.model.precision import FLOAT32_ROUNDING, coarsest_rounding
 from synthetic_zipf.checking.model.weights import device_of, has_unmarked_shards
-from synthetic_zipf.checking.recording.norms import Squares
+from synthetic_zipf.checking.recording.norms import StepNorms
 from synthetic_zipf.checking.recording.record import StepFigures
 from synthetic_zipf.checking.recording.trainable import TrainableTensors
 from synthetic_zipf.checking.rows.ledger import TABULATED_STEPS
 from synthetic_zipf.checking.torch_internals import pending_loss_scale, running_loss_scale
-from synthetic_zipf.sampling.draws import Floats
 
 # Reading a loss takes several passes over the logits. So with more ids than this, it is read only at some steps.
 _CHEAP_VOCABULARY = 128
 _MAX_LOSS_INTERVAL = 8
 
-
-@dataclass(slots=True)
-class _Figures:
-    """Of one step. The tensors are still on their device."""
-
-    weights: Tensor | None = None
-    gradients: Tensor | None = None
-    gradient_sum: Tensor | None = None
-    update: Tensor | None = None
-    loss_totals: Tensor | None = None
-    returned_loss: Tensor | None = None
-    has_reached_optimizer: bool = False
+_NAMES = (
+    "weight_squares",
+    "gradient_squares",
+    "gradient_sums",
+    "update_squares",
+    "returned_losses",
+    *LossTotals._fields,
+)
 
 
 class FigureLog:
+    """The figures stay on the model's device, so that no step waits for it.
+
+    They go into one table. Thousands of small tensors that live on would split up the memory that each step reuses.
+    """
+
     def __init__(self, model: nn.Module, tensors: TrainableTensors) -> None:
         self._model, self._tensors = model, tensors
-        self._steps: list[_Figures] = []
-        self._current: _Figures | None = None
-        """The step that had the latest gradient, unless it is beyond those that are kept."""
-        self._squares: Squares | None = None
+        self._table: Tensor | None = None
+        self._is_known = np.zeros((TABULATED_STEPS, len(_NAMES)), np.bool_)
+        self._step = -1
+        """The step that had the latest gradient."""
+        self._latest: dict[str, Tensor] = {}
+        """The figures of that step so far."""
+        self._norms: StepNorms | None = None
+        self._has_reached_optimizer = False
         self._can_measure = True
+        self._rounding = FLOAT32_ROUNDING
         self.has_read_logits = False
         """Until then, the loss that the model returns stands in. A fused or compiled loss hides the logits."""
-        self._rounding = FLOAT32_ROUNDING
 
     def note_first_call(self, dtypes: Iterable[torch.dtype]) -> None:
         """`dtypes` are those of the tensors that it made."""
@@ -59,79 +62,71 @@ class FigureLog:
         interval = min(math.ceil(vocab_size / _CHEAP_VOCABULARY), _MAX_LOSS_INTERVAL)
         return step < TABULATED_STEPS and step % interval == 0
 
-    def begin_step(self) -> None:
-        """Call it at a step's first gradient."""
-        self._current = self._squares = None
-        if len(self._steps) == TABULATED_STEPS:
+    def begin_step(self, step: int) -> None:
+        """Call it at the step's first gradient."""
+        self._store_latest()
+        self._step, self._latest, self._norms, self._has_reached_optimizer = step, {}, None, False
+        if step >= TABULATED_STEPS or not self._can_measure:
             return
-        self._current = _Figures()
-        self._steps.append(self._current)
-        trainable = [tensor for tensor in self._tensors.with_frozen if tensor.requires_grad and not tensor.is_meta]
-        if trainable and self._can_measure:
-            self._squares = Squares(trainable)
-            self._current.weights = self._squares.of_weights()
+        if trainable := [tensor for tensor in self._tensors.with_frozen if tensor.requires_grad and not tensor.is_meta]:
+            self._norms = StepNorms(trainable)
+            self._latest["weight_squares"] = self._norms.weight_squares()
 
     def forget_norms(self) -> None:
         """Call it if the tensors that this step measures turn out not to be the ones that are trained."""
-        if self._current is not None:
-            self._current.weights = self._squares = None
+        self._norms = None
+        self._latest.pop("weight_squares", None)
 
     def note_logits(self, logits: Tensor, gradient: Tensor) -> None:
         self.has_read_logits = True
-        if self._current is not None:
-            self._current.loss_totals = _added(self._current.loss_totals, loss_totals(logits, gradient))
+        for name, total in zip(LossTotals._fields, loss_totals(logits, gradient.detach()), strict=True):
+            self._add(name, total)
 
     def note_returned_loss(self, loss: Tensor, gradient: Tensor) -> None:
-        if self._current is not None:
-            weighted = (loss.float() * gradient.detach()).sum()
-            self._current.returned_loss = _added(self._current.returned_loss, weighted)
+        self._add("returned_losses", loss.float() * gradient.detach())
 
     def note_gradients(self, optimizer: Optimizer) -> None:
         """Of several optimizers, the first counts."""
-        step = self._current
-        if step is None or step.has_reached_optimizer:
+        if self._has_reached_optimizer:
             return
-        step.has_reached_optimizer = True
-        if step.returned_loss is not None:
-            step.returned_loss = step.returned_loss / running_loss_scale()
-        if self._squares is not None and (sums := self._squares.of_gradients()) is not None:
-            squares, sizes = sums
-            scale = pending_loss_scale(optimizer)
-            step.gradients, step.gradient_sum = sums if scale == 1 else (squares / scale**2, sizes / scale)
+        self._has_reached_optimizer = True
+        if "returned_losses" in self._latest:
+            self._latest["returned_losses"] /= running_loss_scale()
+        if self._norms is not None and (totals := self._norms.gradient_totals()) is not None:
+            squares, sizes = totals
+            if (scale := pending_loss_scale(optimizer)) != 1:
+                squares, sizes = squares / scale**2, sizes / scale
+            self._latest.update(gradient_squares=squares, gradient_sums=sizes)
 
     def note_update(self) -> None:
         """Call it whenever the step has changed weights. The last time counts."""
-        if self._current is not None and self._squares is not None:
-            self._current.update = self._squares.of_update()
+        if self._norms is not None and (squares := self._norms.update_squares()) is not None:
+            self._latest["update_squares"] = squares
 
     def figures(self, count: int) -> StepFigures:
         """Of the first `count` steps, or of all that were kept."""
-        steps = self._steps[:count]
-        totals = [(None,) * 3 if step.loss_totals is None else step.loss_totals.unbind() for step in steps]
-        sums, targets, positions = (_as_array([total[part] for total in totals]) for part in range(3))
-        is_plain = (targets == positions) & np.isfinite(targets)
+        self._store_latest()
+        is_known = self._is_known[:count]
+        values = np.zeros(is_known.shape) if self._table is None else floats(self._table[:count])
+        # NaN is to mean "not measured". So a figure that really was NaN becomes infinite.
+        values = np.where(is_known, np.where(np.isnan(values), np.inf, values), np.nan)
+        columns = dict(zip(_NAMES, values.T, strict=True))
+        nats, minus_targets, squared_targets = (columns.pop(name) for name in LossTotals._fields)
         return StepFigures(
-            weight_squares=_as_array([step.weights for step in steps]),
-            gradient_squares=_as_array([step.gradients for step in steps]),
-            gradient_sums=_as_array([step.gradient_sum for step in steps]),
-            update_squares=_as_array([step.update for step in steps]),
-            loss_sums=np.where(is_plain, sums, np.nan),
-            loss_tokens=targets,
-            returned_losses=_as_array([step.returned_loss for step in steps]),
+            **columns,
+            loss_sums=np.where(squared_targets == -minus_targets, nats, np.nan),
+            loss_tokens=-minus_targets,
             rounding=self._rounding,
         )
 
+    def _add(self, name: str, term: Tensor) -> None:
+        self._latest[name] = self._latest[name] + term if name in self._latest else term
 
-def _added(total: Tensor | None, term: Tensor) -> Tensor:
-    return term if total is None else total + term
-
-
-def _as_array(values: list[Tensor | None]) -> Floats:
-    """None becomes NaN, so a value that really is NaN becomes infinite."""
-    known = {index: value for index, value in enumerate(values) if value is not None}
-    array = np.full(len(values), np.nan)
-    if known:
-        first = next(iter(known.values()))
-        numbers = floats(torch.stack([value.to(first) for value in known.values()]))
-        array[list(known)] = np.where(np.isnan(numbers), np.inf, numbers)
-    return array
+    def _store_latest(self) -> None:
+        if not self._latest or self._step >= TABULATED_STEPS:
+            return
+        filler = next(iter(self._latest.values()))
+        if self._table is None:
+            self._table = torch.zeros(self._is_known.shape, dtype=torch.float32, device=filler.device)
+        self._is_known[self._step] = [name in self._latest for name in _NAMES]
+        self._table[self._step] = torch.stack([self._latest.get(name, filler).to(filler.device) for name in _NAMES])

@@ -9,12 +9,13 @@ from synthetic_zipf.checking.calls.call import Call
 from synthetic_zipf.checking.loss.fit import LossReading
 from synthetic_zipf.checking.loss.live import LiveReader
 from synthetic_zipf.checking.recording.record import MicroBatch
+from synthetic_zipf.checking.rows.ledger import BatchRows
 from synthetic_zipf.checking.torch_internals import in_place_edits
 
 
 @dataclass(slots=True)
 class Forward:
-    rows: Tensor | None
+    rows: BatchRows | None
     """For the ledger. None once they have been given to it."""
     call: Call | None
     """A copy, if the step is kept in detail."""

@@ -20,7 +20,7 @@ _SMALL_TENSOR = 1 << 12
 _MAX_DOT_TERMS = 1 << 15
 
 
-class Squares:
+class StepNorms:
     """Measures one step of some trainable tensors. Make it before they change."""
 
     def __init__(self, tensors: Sequence[Tensor]) -> None:
@@ -31,11 +31,11 @@ class Squares:
         """Such tensors can simply be joined, which takes far fewer operations."""
         self._before = self._copy()
 
-    def of_weights(self) -> Tensor:
+    def weight_squares(self) -> Tensor:
         """Call it before they change."""
-        return _sum_of_squares(self._before) if self._is_plain else self._of_all(self._tensors)
+        return _sum_of_squares(self._before) if self._is_plain else self._squares_of(self._tensors)
 
-    def of_gradients(self) -> tuple[Tensor, Tensor] | None:
+    def gradient_totals(self) -> tuple[Tensor, Tensor] | None:
         """Their squares, and the sum of their absolute values. That sum is estimated where the update is."""
         gradients = [gradient for tensor in self._tensors if (gradient := tensor.grad) is not None]
         if not gradients:
@@ -44,9 +44,9 @@ class Squares:
             joined = _joined(gradients)
             return _sum_of_squares(joined), joined.abs_().sum()
         sizes = [(sample.abs().sum() * weight).to(self._device) for sample, weight in map(self._sample, gradients)]
-        return self._of_all(gradients), _joined(sizes).sum()
+        return self._squares_of(gradients), _joined(sizes).sum()
 
-    def of_update(self) -> Tensor | None:
+    def update_squares(self) -> Tensor | None:
         """An estimate, if only a share of the weights was copied. None if their number has changed."""
         now = self._copy()
         return _sum_of_squares(now.sub_(self._before)) if now.shape == self._before.shape else None
@@ -67,7 +67,7 @@ class Squares:
         kept = columns if tensor.numel() <= _SMALL_TENSOR else math.ceil(columns * self._share)
         return _widened(numbers[..., :kept]), columns / kept * shard_count(tensor)
 
-    def _of_all(self, tensors: Sequence[Tensor]) -> Tensor:
+    def _squares_of(self, tensors: Sequence[Tensor]) -> Tensor:
         parts = []
         for tensor in tensors:
             numbers = torch.atleast_1d(local_numbers(tensor))

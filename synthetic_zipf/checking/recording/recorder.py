@@ -26,7 +26,7 @@ from synthetic_zipf.checking.recording.processes import Processes
 from synthetic_zipf.checking.recording.record import MAX_LOGGED_STEPS, Record
 from synthetic_zipf.checking.recording.step_log import StepLog
 from synthetic_zipf.checking.recording.trainable import TrainableTensors
-from synthetic_zipf.checking.rows.ledger import Ledger, copy_of_rows
+from synthetic_zipf.checking.rows.ledger import BatchRows, Ledger, copy_of_rows
 from synthetic_zipf.checking.rows.orientation import is_time_major
 from synthetic_zipf.checking.torch_internals import after_this_backward_pass, is_in_backward_pass
 from synthetic_zipf.sampling.draws import Floats
@@ -202,9 +202,9 @@ class Recorder:
             note = self._figures.note_logits if result.ndim else self._figures.note_returned_loss
             note(result, gradient)
 
-    def _on_first_gradient(self, forward: Forward, rows: Tensor) -> None:
+    def _on_first_gradient(self, forward: Forward, rows: BatchRows) -> None:
         if not self._step_has_gradient:
-            self._figures.begin_step()
+            self._figures.begin_step(self._steps.count)
             self._step_has_gradient = self._step_is_in_eval_mode = True
         self._step_is_in_eval_mode &= forward.is_in_eval_mode
         self._ledger.add(rows, self._steps.count)

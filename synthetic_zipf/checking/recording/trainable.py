@@ -14,8 +14,8 @@ from synthetic_zipf.checking.recording.record import NO_GRADIENT, Checksums
 from synthetic_zipf.checking.torch_internals import in_place_edits
 from synthetic_zipf.sampling.draws import Floats
 
-_CHECKSUM_CHUNK = 1 << 20
-_SAMPLE_VALUES = 1 << 12
+_CHECKSUM_CHUNK = 1 << 18
+_SAMPLE_VALUES = 1 << 10
 
 
 class TrainableTensors:
@@ -94,7 +94,7 @@ class TrainableTensors:
     def checksum_of_sample(self) -> Tensor:
         """A checksum of a few weights. It is cheap enough for every step, and returns when a checkpoint is loaded."""
         numbers = local_numbers(self._largest_dense)
-        return _checksum(numbers) if numbers.is_meta else _checksum_of_chunk(numbers.reshape(-1)[:_SAMPLE_VALUES])
+        return _checksum(numbers) if numbers.is_meta else _checksum_of_chunk(numbers.ravel()[:_SAMPLE_VALUES])
 
     def remember_values(self) -> None:
         """Notes the values of each tensor that is new, for `checksums`."""

@@ -5,7 +5,7 @@ from collections import Counter, deque
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -27,7 +27,6 @@ TABULATED_STEPS = 1 << 12
 
 _WAITING_TOKENS, _MAX_WAITING_TOKENS = 1 << 15, 1 << 20
 _MAX_SHORT_BATCHES = 1 << 10
-_ABSENT = -1
 
 
 @dataclass(frozen=True)
@@ -53,9 +52,23 @@ class SeenRows:
     """The same figure for every evaluation row that was looked for."""
 
 
+class BatchRows(NamedTuple):
+    """A copy of a call's tokens. It stays on the device."""
+
+    ids: Tensor
+    mask: Tensor | None = None
+    positions: Tensor | None = None
+
+
 class _Waiting(NamedTuple):
-    batch: Tensor
+    batch: BatchRows
     step: int
+
+    @property
+    def form(self) -> tuple[object, ...]:
+        """Batches of the same form can be joined."""
+        ids, mask, positions = self.batch
+        return ids.shape[1], ids.device, mask is None, positions is None
 
 
 class _Documents(NamedTuple):
@@ -66,22 +79,26 @@ class _Documents(NamedTuple):
     steps: Ids
 
 
-def copy_of_rows(call: Call) -> Tensor:
-    """A call's ids, attention mask and position ids as one tensor, which stays on the device."""
+def copy_of_rows(call: Call) -> BatchRows:
     ids = call.ids_tensor
     given = {name: tensor for name, tensor in call.tensors.items() if tensor.shape == ids.shape}
+    mask = given.get("attention_mask")
     positions = next((given[name] for name in POSITION_NAMES if name in given), None)
-    parts = ids, given.get("attention_mask"), positions
-    return torch.stack([torch.full_like(ids, _ABSENT) if part is None else part.to(ids) for part in parts])
+    return BatchRows(ids.clone(), *(None if part is None else part.to(ids, copy=True) for part in (mask, positions)))
 
 
 def _without_reruns(step: list[_Waiting]) -> list[_Waiting]:
     """R-Drop, SAM and L-BFGS take each batch of a step through the model several times. Then each counts once."""
     if len(step) == 1:
         return step
-    keys = [item.batch[0].cpu().numpy().tobytes() for item in step]
+    keys = [item.batch.ids.cpu().numpy().tobytes() for item in step]
     is_rerun = min(Counter(keys).values()) > 1
     return list(dict(zip(keys, step, strict=True)).values()) if is_rerun else step
+
+
+def _joined(parts: tuple[Any, ...]) -> Ids | None:
+    """The same part of several batches, which either all have it or all lack it."""
+    return None if parts[0] is None else torch.cat(parts).cpu().long().numpy()
 
 
 class Ledger:
@@ -100,13 +117,12 @@ class Ledger:
         self._steps_after_short_batch: deque[int] = deque(maxlen=_MAX_SHORT_BATCHES)
         self._evaluation_rows: dict[tuple[str, int], float] = {}
 
-    def add(self, batch: Tensor, step: int) -> None:
-        """`batch` is from `copy_of_rows`."""
+    def add(self, batch: BatchRows, step: int) -> None:
         # A step is read as a whole, unless it is huge.
         begins_step = bool(self._waiting) and self._waiting[-1].step != step
         if self._waiting_tokens >= (_WAITING_TOKENS if begins_step else _MAX_WAITING_TOKENS):
             self._read_waiting()
-        rows, width = batch.shape[1:]
+        rows, width = batch.ids.shape
         if self._latest_rows < rows:
             self._steps_after_short_batch.append(step)
         self._latest_rows = rows
@@ -136,25 +152,26 @@ class Ledger:
         by_step = groupby(self._waiting, lambda item: item.step)
         waiting = [item for _, items in by_step for item in _without_reruns(list(items))]
         self._waiting, self._waiting_tokens = [], 0
-        for _, alike in groupby(waiting, lambda item: (item.batch.shape[2], item.batch.device)):
+        for _, alike in groupby(waiting, lambda item: item.form):
             batches, steps = zip(*alike, strict=True)
-            ids, mask, positions = torch.cat(batches, dim=1).cpu().long().numpy()
+            ids, mask, positions = map(_joined, zip(*batches, strict=True))
+            assert ids is not None
             self._tokens += ids.size
             self._find_evaluation_rows(ids)
             if self._hashed == MAX_DOCUMENTS and steps[0] >= TABULATED_STEPS:
                 continue
-            step_of_row = np.repeat(steps, [batch.shape[1] for batch in batches])
+            step_of_row = np.repeat(steps, [len(batch.ids) for batch in batches])
             np.add.at(self._rows_by_step, step_of_row[step_of_row < TABULATED_STEPS], 1)
             documents = self._documents_in(self._layout(ids, mask, positions), step_of_row)
             self._add_to_digests(documents)
             if self._hashed < MAX_DOCUMENTS:
                 self._hash_documents(documents)
 
-    def _layout(self, ids: Ids, mask: Ids, positions: Ids) -> Layout:
+    def _layout(self, ids: Ids, mask: Ids | None, positions: Ids | None) -> Layout:
         real = None
-        if mask.min() > _ABSENT:
+        if mask is not None:
             real = mask == 0 if value_of_real_tokens(ids, mask) == 0 else mask != 0
-        return Layout.of(self._source, ids, real, positions if count_up(positions) else None)
+        return Layout.of(self._source, ids, real, positions if positions is not None and count_up(positions) else None)
 
     def _find_evaluation_rows(self, ids: Ids) -> None:
         windows = WindowHashes(ids.ravel())
