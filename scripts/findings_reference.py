@@ -10,7 +10,7 @@ _HEAD = """\
 <!-- Generated from synthetic_zipf/checking/probes by scripts/refresh_docs.py. -->
 
 The faults that [`watch` and `check`](training.md) can name, in the order in which they are probed. After `non-finite`,
-every other probe is skipped.
+every other probe is skipped. A note is listed in a report, and does not change its verdict.
 """
 
 

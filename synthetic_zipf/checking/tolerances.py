@@ -195,6 +195,8 @@ MIN_FOUND_RUN_SHARE = 0.15
 """Well above chance, and still reached when one token in five has been replaced."""
 MIN_DRAWN_SHARE = 0.1
 """Masks and templates leave more of a row's tokens than this to the source."""
+HINT_STANDARD_ERRORS = 1
+"""A false hint costs only a search, and a missed one a run that gets no report."""
 MIN_OTHER_IDS_NATS = 0.02
 """A smaller change in the mean surprise of a token would hardly move the floor."""
 

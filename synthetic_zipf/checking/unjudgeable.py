@@ -10,16 +10,21 @@ from synthetic_zipf.checking.calls.tensors import ahead
 from synthetic_zipf.checking.model.replayer import Replayer
 from synthetic_zipf.checking.model.weights import has_unmarked_shards, sharded_modules
 from synthetic_zipf.checking.recording.record import MicroBatch, Record
-from synthetic_zipf.checking.rows.origin import has_other_ids
+from synthetic_zipf.checking.rows.origin import has_other_ids, may_have_other_ids
 from synthetic_zipf.checking.skip import Refusal
 from synthetic_zipf.checking.views.build import build_views
 from synthetic_zipf.checking.views.loss_reader import ReadBatch, live_reading
 from synthetic_zipf.checking.views.other_tasks import refuse_other_tasks
 from synthetic_zipf.sources.language import LanguageSource
 
+_REMEDY = "Pass the source that they came from. A script that numbers its own vocabulary must keep the source's ids."
 _OTHER_IDS = (
     "The batches are not this source's rows, and do not have its frequencies, so its floor does not hold for them. "
-    "Pass the source that they came from. If the script numbers its own vocabulary, make it keep the source's ids."
+    f"{_REMEDY}"
+)
+_FIRST_ROWS_NOT_FOUND = (
+    "The first step's batches are not this source's rows. If the run goes on like that, it cannot be judged in full. "
+    f"{_REMEDY}"
 )
 
 
@@ -47,9 +52,9 @@ def refuse_first_step(model: nn.Module, source: LanguageSource, record: Record) 
     if not record.batches:
         return
     refuse_other_tasks(type(model).__name__, record.batches)
-    if has_other_ids(source, [batch.call.ids for batch in record.batches]):
+    if may_have_other_ids(source, [batch.call.ids for batch in record.batches]):
         # Only a warning, since some loops warm up on made-up tokens.
-        warnings.warn(f"If the run goes on as it began, it will get no report. {_OTHER_IDS}", stacklevel=1)
+        warnings.warn(_FIRST_ROWS_NOT_FOUND, stacklevel=1)
     # Other refusals take replays, which a sound run is spared. A sharded model cannot be replayed between two steps.
     if _may_be_sound(record.batches[0]) or sharded_modules(model) or has_unmarked_shards(model):
         return

@@ -1,6 +1,5 @@
 """Notes which optimizers step a model and at what rate, when one begins or is loaded, and which weights it finds."""
 
-import gc
 from collections import deque
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -52,12 +51,6 @@ class OptimizerLog:
 
     def rates(self, steps: int) -> Floats:
         return self._rates[:steps].copy()
-
-
-def existing_optimizers() -> list[Optimizer]:
-    """All that this process holds, whether or not they have stepped. It looks at every object, so it is slow."""
-    found = (thing for thing in gc.get_objects() if issubclass(type(thing), Optimizer))
-    return [optimizer for optimizer in found if "param_groups" in vars(optimizer)]
 
 
 def _has_history(optimizer: Optimizer) -> bool:

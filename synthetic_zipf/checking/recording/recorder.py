@@ -3,7 +3,7 @@
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 from torch import Tensor, nn
@@ -21,9 +21,10 @@ from synthetic_zipf.checking.recording.forward import Forward, copy_of_call
 from synthetic_zipf.checking.recording.graph import Graph
 from synthetic_zipf.checking.recording.hooks import Hooks
 from synthetic_zipf.checking.recording.late_edits import LateEditLog
-from synthetic_zipf.checking.recording.optimizer_log import OptimizerLog, existing_optimizers
+from synthetic_zipf.checking.recording.optimizer_log import OptimizerLog
 from synthetic_zipf.checking.recording.processes import Processes
 from synthetic_zipf.checking.recording.record import MAX_LOGGED_STEPS, Record
+from synthetic_zipf.checking.recording.silent_updates import SilentUpdates
 from synthetic_zipf.checking.recording.step_log import StepLog
 from synthetic_zipf.checking.recording.trainable import TrainableTensors
 from synthetic_zipf.checking.rows.ledger import BatchRows, Ledger, copy_of_rows
@@ -61,6 +62,7 @@ class Recorder:
         self._steps = StepLog(self._tensors)
         self._figures = FigureLog(self._model, self._tensors)
         self._optimizers = OptimizerLog()
+        self._silent_updates = SilentUpdates(self._tensors, self._optimizers)
         self._late_edits = LateEditLog()
         self._ledger = Ledger(source)
         self._evaluation_ledger: Ledger | None = None
@@ -73,8 +75,7 @@ class Recorder:
         self._step_is_in_eval_mode = False
         self._last_step_began_clear = False
         self._last_step_was_detailed = False
-        self._last_checksum = 0
-        self._steps_inside_backward = False
+        self._has_announced_first_step = False
         self._had_gradients_at_start = False
 
         self._held_tensors: set[str] = set()
@@ -101,9 +102,7 @@ class Recorder:
 
     def _end(self) -> None:
         self._late_edits.release()
-        if self._step_has_gradient and not self._has_stepping_optimizer and self._weights_changed():
-            self._figures.note_update()
-            self._end_step(is_manual=True)
+        self._end_step_if_weights_changed()
 
     def record(self) -> Record:
         """The record so far. It does not raise, since the end of a user's `with` block calls it."""
@@ -144,8 +143,8 @@ class Recorder:
             self._is_time_major = is_time_major(self._source, call.ids)
             if not sharded_modules(self._model):
                 self._tensors.refresh()
-        if not self._has_stepping_optimizer:
-            self._end_step_if_weights_changed()
+        self._end_step_if_weights_changed()
+        self._announce_first_step()
         if not self._step_has_gradient:
             self._note_leftover_gradient()
         self._steps.calls += 1
@@ -235,30 +234,35 @@ class Recorder:
             return
         self._drop_failed_backward()
         self._late_edits.forget()  # Any edit so far prepared the gradients for this optimizer.
-        self._steps_inside_backward |= self._backward is not None
+        self._silent_updates.are_inside_backward |= self._backward is not None
         if self._awaits_first_gradient:
             self._note_step_without_call()
         # Where several optimizers share a model, the first has already ended the step.
         follows_another = bool(self._steps.updated) and not self._step_has_gradient and not has_closure
-        checksum = None if follows_another or self._steps_inside_backward else self._tensors.checksum_of_sample()
+        is_inside_backward = self._silent_updates.are_inside_backward
+        checksum = None if follows_another or is_inside_backward else self._tensors.checksum_of_sample()
         self._optimizers.note_step(optimizer, self._steps.count, checksum)
-        if not has_closure and not self._steps_inside_backward:  # A closure has yet to compute the gradient.
+        if not has_closure and not is_inside_backward:  # A closure has yet to compute the gradient.
             self._note_gradients(optimizer)
 
     def after_step(self, optimizer: Optimizer) -> None:
         if not self._optimizers.knows(optimizer):
             return
-        if self._steps_inside_backward:  # One tensor at a time, which ends no step.
+        if self._silent_updates.are_inside_backward:  # One tensor at a time, which ends no step.
             self._optimizers.note_rate(optimizer, self._steps.count)
             return
-        is_first = self._steps.count == 0
         if self._step_has_gradient:
-            if is_first and not self._tensors.held_in(optimizer.param_groups):  # FSDP has replaced them.
+            # If the model was sharded inside the block, the first step measured tensors that FSDP had replaced.
+            if self._steps.count == 0 and not self._tensors.held_in(optimizer.param_groups):
                 self._figures.forget_norms()
             self._note_gradients(optimizer)
             self._end_step()
         self._note_update(optimizer)
-        if is_first and self._steps.count:
+        self._announce_first_step()
+
+    def _announce_first_step(self) -> None:
+        if self._steps.count and not self._has_announced_first_step:
+            self._has_announced_first_step = True
             self._after_first_step(Record(steps=self._steps.steps()))
 
     def _note_step_without_call(self) -> None:
@@ -293,27 +297,8 @@ class Recorder:
         self._steps.end_step(is_manual=is_manual)
         self._step_has_gradient = False
 
-    # Updates that no optimizer announces.
-
-    @property
-    def _has_stepping_optimizer(self) -> bool:
-        return not (self._optimizers.is_empty or self._steps_inside_backward)
-
     def _end_step_if_weights_changed(self) -> None:
-        if self._weights_changed():
-            self._figures.note_update()
-            self._end_step(is_manual=True)
-            if self._steps.count == 1:
-                self._after_first_step(Record(steps=self._steps.steps()))
-
-    def _weights_changed(self) -> bool:
-        """Whether the loop has updated them since the last call."""
-        previous, self._last_checksum = self._last_checksum, self._tensors.checksum_of_largest()
-        if not self._step_has_gradient or previous == self._last_checksum:
-            return False
-        # Where an optimizer has yet to step, a change is no update. SAM moves the weights between its two passes.
-        return self._steps_inside_backward or not self._optimizer_exists
-
-    @cached_property
-    def _optimizer_exists(self) -> bool:
-        return any(map(self._tensors.shares_any_with, existing_optimizers()))
+        if not self._silent_updates.has_updated(after_gradient=self._step_has_gradient):
+            return
+        self._figures.note_update()
+        self._end_step(is_manual=True)

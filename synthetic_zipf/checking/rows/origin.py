@@ -56,10 +56,18 @@ def origin_of(source: LanguageSource, batches: list[Ids]) -> Origin:
 
 def has_other_ids(source: LanguageSource, batches: list[Ids]) -> bool:
     """Whether the batches are not the source's rows, and do not even have each id as often as the source does."""
-    return _frequencies_differ(source, _sample(batches)) and origin_of(source, batches) is not Origin.SOURCE
+    differ = _frequencies_differ(source, _sample(batches), tolerances.STANDARD_ERRORS)
+    return differ and origin_of(source, batches) is not Origin.SOURCE
 
 
-def _frequencies_differ(source: LanguageSource, batches: list[Ids]) -> bool:
+def may_have_other_ids(source: LanguageSource, batches: list[Ids]) -> bool:
+    """The same for a first step, which has few tokens. A hint in their frequencies is enough to search the splits."""
+    if not _frequencies_differ(source, _sample(batches), tolerances.HINT_STANDARD_ERRORS):
+        return False
+    return origin_of(source, batches) is Origin.ELSEWHERE or has_other_ids(source, batches)
+
+
+def _frequencies_differ(source: LanguageSource, batches: list[Ids], standard_errors: float) -> bool:
     layouts = [Layout.of(source, ids) for ids in batches]
     drawn = sum(int(layout.drawn.sum()) for layout in layouts)
     if drawn < tolerances.MIN_DRAWN_SHARE * sum(int(layout.real.sum()) for layout in layouts):
@@ -69,7 +77,7 @@ def _frequencies_differ(source: LanguageSource, batches: list[Ids]) -> bool:
     if not len(given) or not len(usual):
         return False
     noise = usual.std() * np.sqrt(1 / len(given) + 1 / len(usual))
-    least = tolerances.MIN_OTHER_IDS_NATS + tolerances.STANDARD_ERRORS * noise
+    least = tolerances.MIN_OTHER_IDS_NATS + standard_errors * noise
     return bool(abs(given.mean() - usual.mean()) > least)
 
 
