@@ -112,10 +112,19 @@ def _look_for(fault: Fault, views: Views) -> Evidence | None:
             raise
         except Skip:
             pass  # The reason to give is why the main probe's view is missing, which follows.
-    evidence = run(fault.main)
-    if evidence is None and fault.extra:
+    extra = None
+    if fault.extra:
         with suppress(Skip):
-            return run(fault.extra)
+            extra = run(fault.extra)
+    # Neither a skip nor a note of the main probe may hide what the extra one found.
+    try:
+        evidence = run(fault.main)
+    except Skip:
+        if extra is None:
+            raise
+        return extra
+    if evidence is None or (evidence.is_note and extra and not extra.is_note):
+        return extra
     return evidence
 
 

@@ -47,7 +47,7 @@ def refuse_failed_record(record: Record) -> None:
 
 
 def refuse_first_step(model: nn.Module, source: LanguageSource, record: Record) -> None:
-    """Raises the `Refusal` that a report would. `record` holds the first step alone."""
+    """Raises a `Refusal`, or warns, if the first step shows that there can be no report. `record` holds only that."""
     refuse_failed_record(record)
     if not record.batches:
         return
@@ -55,8 +55,8 @@ def refuse_first_step(model: nn.Module, source: LanguageSource, record: Record) 
     if may_have_other_ids(source, [batch.call.ids for batch in record.batches]):
         # Only a warning, since some loops warm up on made-up tokens.
         warnings.warn(_FIRST_ROWS_NOT_FOUND, stacklevel=1)
-    # Other refusals take replays, which a sound run is spared. A sharded model cannot be replayed between two steps.
-    if _may_be_sound(record.batches[0]) or sharded_modules(model) or has_unmarked_shards(model):
+    # Other refusals take replays, which an ordinary run is spared. A sharded model cannot be replayed mid-run.
+    if _looks_like_next_token_training(record.batches[0]) or sharded_modules(model) or has_unmarked_shards(model):
         return
     step = record.steps[0]
     one_batch = replace(step, passes=(replace(step.passes[0], batches=step.passes[0].batches[:1]),))
@@ -69,12 +69,13 @@ def refuse_first_step(model: nn.Module, source: LanguageSource, record: Record) 
         return
 
 
-def _may_be_sound(batch: MicroBatch) -> bool:
-    """Whether it returned logits or a loss, and was not scored on its own input."""
+def _looks_like_next_token_training(batch: MicroBatch) -> bool:
     if reading := live_reading(batch):
         ids = ReadBatch.of(batch.call, reading).call.ids
         on_own, on_next = ((reading.targets == ahead(ids, distance))[reading.scored].sum() for distance in (0, 1))
         return bool(on_own <= on_next)
     rows, width = batch.call.ids.shape
-    has_loss = any(x.ndim == 0 or x.numel() >= rows * (width - 1) for x in batch.result_gradients.values())
-    return bool(batch.readings) or has_loss
+    returned_logits = bool(batch.readings)
+    returned_loss = any(gradient.ndim == 0 for gradient in batch.result_gradients.values())
+    returned_token_losses = any(gradient.numel() >= rows * (width - 1) for gradient in batch.result_gradients.values())
+    return returned_logits or returned_loss or returned_token_losses

@@ -46,7 +46,7 @@ class Subcommand(Parser):
         self.set_defaults(run=command.run)
 
         if self._command:
-            return self._parse(self._with_lists_ended(list(args or ()))), []
+            return self._parse_with_command(self._command, list(args or ())), []
 
         words = [re.sub(r"^--[\w-]+", lambda flag: flag[0].replace("_", "-"), word) for word in args or ()]
         arguments = self._parse(words)
@@ -68,15 +68,20 @@ class Subcommand(Parser):
     def _missing(self, arguments: argparse.Namespace) -> list[str]:
         return [name.upper() for name in self._operands if getattr(arguments, name) is None]
 
-    def _with_lists_ended(self, words: list[str]) -> list[str]:
-        """Repeats a list flag before each further word that is an item of it, so that the command can follow a list."""
-        result: list[str] = []
-        for word in words:
-            flag = result[-2] if len(result) > 1 else ""
-            if flag in self.list_checks and self.list_checks[flag]([result[-1], word]):
-                result.append(flag)
-            result.append(word)
-        return result
+    def _parse_with_command(self, name: str, typed: list[str]) -> argparse.Namespace:
+        """A list flag is repeated before each further item, so that the list ends where the items do."""
+        words: list[str] = []
+        places: list[int] = []  # For each of `words`, its index in `typed`.
+        for place, word in enumerate(typed):
+            flag = words[-2] if len(words) > 1 else ""
+            if flag in self.list_checks and self.list_checks[flag]([words[-1], word]):
+                words.append(flag)
+            words.append(word)
+            places += [place] * (len(words) - len(places))
+        arguments = self._parse(words)
+        command_start = places[-len(getattr(arguments, name))]
+        setattr(arguments, name, typed[command_start:])
+        return arguments
 
     def _with_operands_split_off(self, words: list[str], spare: int) -> list[str]:
         """Rewrites the command line so that the folder may follow a list flag, as in `--domains tech books data`.

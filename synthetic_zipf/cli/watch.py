@@ -63,7 +63,8 @@ def run(arguments: argparse.Namespace) -> int:
             report = watched.report(allow=criteria.allow, require=criteria.require)
         if is_first:
             print(report.to_json() if arguments.json else report, flush=True)
-        finder.processes.gather(None)  # torchrun stops every process as soon as one has failed.
+        # Wait until rank 0 has printed, since torchrun stops every process as soon as one has failed.
+        finder.processes.gather(None)
     return 0 if report.verdict == "ok" else 1
 
 

@@ -17,9 +17,9 @@ from synthetic_zipf.checking.recording.processes import shared_record
 from synthetic_zipf.checking.recording.record import Record
 from synthetic_zipf.checking.recording.recorder import Recorder
 from synthetic_zipf.checking.report import Report
+from synthetic_zipf.checking.step_table import step_table
 from synthetic_zipf.checking.tolerances import MIN_GAP_CLOSED
 from synthetic_zipf.checking.unjudgeable import refuse_failed_record, refuse_first_step
-from synthetic_zipf.checking.views.step_table import step_table
 from synthetic_zipf.sources.base import Source
 from synthetic_zipf.training.dataset import TorchDataset
 
@@ -30,8 +30,8 @@ if TYPE_CHECKING:
 class Run:
     """What `watch` returns: it records while its `with` block runs, and can be entered again to go on.
 
-    In a distributed run, the processes exchange their records as the block ends. After that, only `report` needs them
-    all to call it, and only if the model is sharded.
+    In a distributed run, the processes exchange their records as the block ends. After that, one process may use
+    it alone, except for `report` on a sharded model. Inside the block, every process must make the same calls.
     """
 
     def __init__(self, model: torch.nn.Module, source: Source) -> None:
@@ -89,7 +89,7 @@ def compare(a: Run | str | PathLike[str], b: Run | str | PathLike[str], *, start
     """Finds the first step and figure at which two runs part. Each is a `Run`, or the path that one was saved to.
 
     They ought to be the same: resumed or unbroken, on one process or two, accumulated or not, with a fused kernel or
-    the plain one. The first step of `b` is laid on step `start` of `a`.
+    the plain one. The first step of `b` is matched with step `start` of `a`.
 
     >>> import torch
     >>> source = sz.Recall.tiny()
@@ -119,8 +119,9 @@ def watch(model: torch.nn.Module, source: Source) -> Run:
     """Records any loop that trains `model` on rows of `source`, so that `report()` can name its faults.
 
     It only listens, through torch's hooks: the run stays bit-identical, and the memory that it takes is bounded.
-    In a distributed run, every process must enter the block, and all get the same report. A run that could not be
-    judged, such as that of a masked model, gets a `ValueError` from its first optimizer step.
+    In a distributed run, every process must enter the block, and all get the same findings. A run that cannot be
+    judged, such as that of a masked model, gets a `ValueError` in its first step. Rows that are not the source's get
+    a warning there.
 
     >>> import torch, transformers
     >>> source = sz.Recall.tiny()

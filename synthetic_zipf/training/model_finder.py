@@ -52,7 +52,8 @@ class ModelFinder:
     def __exit__(self, *exception: Any) -> None:
         """Call `finish` first. Without that, the run is taken to have failed, and the processes exchange nothing."""
         self._searching.close()
-        self._watching.__exit__(RuntimeError, None, None)
+        failure = RuntimeError("The script did not finish.")
+        self._watching.__exit__(type(failure), failure, None)
         self._patches.close()
 
     def finish(self) -> Run:

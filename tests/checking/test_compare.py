@@ -103,12 +103,11 @@ def test_an_optimizer_that_steps_inside_the_backward_pass():
 
 def test_of_a_large_model_only_the_update_is_estimated(monkeypatch):
     monkeypatch.setattr(norms, "MAX_COPIED_WEIGHTS", 10_000)
-    run, expected = logged_by_hand(adam, vocab_size=2000, steps=9)
+    run, expected = logged_by_hand(adam, vocab_size=2000, steps=11)
     for name, tolerance in zip(NORMS, (1e-5, 1e-5, 0.15), strict=True):
         assert run.steps[name].to_numpy() == pytest.approx(expected[name], rel=tolerance), name
-    assert run.steps["loss_nats"].dropna().to_dict() == pytest.approx(
-        {0: expected["loss_nats"][0], 8: expected["loss_nats"][8]}
-    )
+    read = run.steps["loss_nats"].dropna()
+    assert (list(read.index), list(read)) == ([*range(9)], pytest.approx(expected["loss_nats"][:9]))
 
 
 def test_a_loss_that_cannot_be_read_is_not_guessed():
@@ -203,6 +202,7 @@ def table(count=5, **columns):
         ({"gradient_norm": [1, 1 + 1e-6, 1.05, 1, 1]}, "gradient_norm", 2),
         ({"gradient_norm": [1, 1, math.inf, 1, 1]}, "gradient_norm", 2),
         ({"gradient_norm": [1 + 2e-5, 1.005, 2, 2, 2], "learning_rate": [1, 1, 1, 1, 1.001]}, "learning_rate", 4),
+        ({"gradient_norm": [1 + 2e-5, 1.005, 2, math.inf, 2]}, "gradient_norm", 3),
         ({"loss_nats": [None] * 5, "update_norm": [1, 1, 1, 0, 1]}, "update_norm", 3),
     ],
 )

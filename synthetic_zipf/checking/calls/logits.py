@@ -31,9 +31,8 @@ def by_position(tensor: Tensor, grid: Grid) -> Tensor | None:
 
 def logit_names(results: dict[str, Tensor], grid: Grid, min_size: int) -> list[str]:
     """The results that might score a vocabulary at every position of `grid`."""
-    candidates = ["logits"] if "logits" in results else [name for name in results if "hidden" not in name]
     names = []
-    for name in candidates:
+    for name in _candidates(results):
         scores = by_position(results[name], grid)
         if scores is not None and scores.is_floating_point() and scores.shape[-1] >= min_size:
             names.append(name)
@@ -42,5 +41,9 @@ def logit_names(results: dict[str, Tensor], grid: Grid, min_size: int) -> list[s
 
 def likeliest_logits(results: dict[str, Tensor], min_size: int) -> str | None:
     """The name of the first result that might be logits, by its last axis alone."""
-    names = ["logits"] if "logits" in results else (name for name in results if "hidden" not in name)
+    names = _candidates(results)
     return next((name for name in names if results[name].ndim > 1 and results[name].shape[-1] >= min_size), None)
+
+
+def _candidates(results: dict[str, Tensor]) -> list[str]:
+    return ["logits"] if "logits" in results else [name for name in results if "hidden" not in name]

@@ -5,45 +5,50 @@ multiplies that drift. So a fault is not a distance, but a jump beyond the drift
 """
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from synthetic_zipf.checking import tolerances
 from synthetic_zipf.checking.figures.table import StepTable
 from synthetic_zipf.foundations.refusals import brief
 from synthetic_zipf.parameters.numbers import check_whole
 
-_FIGURES = (
-    "rows",
-    "rows_digest",
-    "weight_norm",
-    "learning_rate",
-    "loss_nats",
-    "gradient_norm",
-    "gradient_sum",
-    "update_norm",
-)
-_DRIFTING = ("weight_norm", "loss_nats", "gradient_norm", "gradient_sum", "update_norm")
 _MAX_START = 2**62
 
-_SUBJECTS = {
-    "rows_digest": "rows",
-    "weight_norm": "weights",
-    "learning_rate": "rate",
-    "loss_nats": "loss",
-    "gradient_sum": "gradient",
-}
-_CAUSES = {
-    "rows": "Give both the same number of rows in a step, over all processes and micro-batches.",
-    "rows_digest": "Look at the sampler and its seed, and at where a resume takes up the data.",
-    "weight_norm": "Look at the seed of the initial weights, at what a resume loads, and at which tensors are frozen.",
-    "learning_rate": "Look at the schedule: its length, how often it steps, and whether a resume loads it.",
-    "loss_nats": "So the forward pass or the labels differ. Dropout does that, unless the random state is the same.",
-    "gradient_norm": "So the backward pass differs, or the way that tokens are weighted, or gradients are clipped.",
-    "gradient_sum": "So the backward pass differs, or the way that tokens are weighted. Clipping evens the norms.",
-    "update_norm": "So the optimizer's state or its settings differ.",
-}
+_Pairs = dict[str, tuple[Any, Any]]
+"""For each figure that is known in both runs at one step, its two values."""
+
+
+class _Figure(NamedTuple):
+    name: str
+    cause: str
+    """What to suspect if it is the first to differ."""
+    subject: str = ""
+    """What is known to agree once this figure and those before it do."""
+    drifts: bool = False
+
+
+_BACKWARD = "So the backward pass differs, or the way that tokens are weighted, or the way that gradients are clipped."
+_FIGURES = (
+    _Figure("rows", "Give both the same number of rows in a step, over all processes and micro-batches."),
+    _Figure("rows_digest", "Look at the sampler and its seed, and at where a resume takes up the data.", "rows"),
+    _Figure(
+        "weight_norm",
+        "Look at the seed of the initial weights, at what a resume loads, and at which tensors are frozen.",
+        "weights",
+        drifts=True,
+    ),
+    _Figure("learning_rate", "Look at the schedule: its length, how often it steps, and what a resume loads.", "rate"),
+    _Figure(
+        "loss_nats",
+        "So the forward pass or the labels differ. Dropout does that, unless the random state is the same.",
+        "loss",
+        drifts=True,
+    ),
+    _Figure("gradient_norm", _BACKWARD, drifts=True),
+    _Figure("gradient_sum", _BACKWARD, "gradient", drifts=True),
+    _Figure("update_norm", "So the optimizer's state or its settings differ.", drifts=True),
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -51,16 +56,16 @@ class Comparison:
     """Whether two runs agree, and if not, where they part. Printing it gives the figures and the likely cause."""
 
     step: int | None
-    """The step of the first run at which they part, or None."""
+    """The first step at which they differ, as the first run numbers it, or None."""
     figure: str | None
     """The first column of `run.steps` that differs there, or None."""
     steps_judged: int
-    """The steps in which the norms and the loss were judged. Rows and rates are judged in all that the runs share."""
+    """In how many steps the norms or the loss were judged. Rows and rates are judged in all that the runs share."""
     message: str
 
     @property
     def agree(self) -> bool:
-        """Whether no figure parts."""
+        """Whether no figure differs."""
         return self.figure is None
 
     def assert_agree(self) -> None:
@@ -74,74 +79,82 @@ class Comparison:
 
 
 def compare_tables(first: StepTable, second: StepTable, start: int) -> Comparison:
-    """The first step of `second` is laid on step `start` of `first`."""
+    """The first step of `second` is matched with step `start` of `first`."""
     start = check_whole("start", start, 0, _MAX_START)
-    shared = min(len(first) - start, len(second))
-    if shared <= 0:
+    shared = range(start, min(len(first), start + len(second)))
+    if not shared:
         raise ValueError(_no_step_in_common(first, second, start))
 
     drift = _Drift(max(first.rounding, second.rounding))
     # A loss that a model returns may hold further terms, and another weight.
     ignored = set() if first.loss_from == second.loss_from == "logits" else {"loss_nats"}
-    judged = 0
-    for step in range(start, start + shared):
-        if drift.worst > tolerances.MAX_DRIFT:
-            ignored.update(_DRIFTING)
+    for step in shared:
         one, other = first.figures_at(step), second.figures_at(step - start)
-        pairs = {name: (one[name], other[name]) for name in one.keys() & other.keys() - ignored}
-        differences = {name: _difference(*pairs[name]) for name in _DRIFTING if name in pairs}
-        judged += bool(differences)
-        if parting := [*_inexact(pairs), *drift.jumps(differences)]:
-            figure = min(parting, key=_FIGURES.index)
-            column = "gradient_norm" if figure == "gradient_sum" else figure
-            return Comparison(step, column, judged, _parting(step, figure, pairs))
-        drift.add_step(differences)
-    return Comparison(None, None, judged, _agreement(start, shared, judged))
+        pairs = {name: (one[name], other[name]) for name in (one.keys() & other.keys()) - ignored}
+        drifting = {figure.name: pairs[figure.name] for figure in _FIGURES if figure.drifts and figure.name in pairs}
+        differing = _exact_figures_that_differ(pairs) | drift.judge_step(drifting)
+        if figure := next((figure for figure in _FIGURES if figure.name in differing), None):
+            column = "gradient_norm" if figure.name == "gradient_sum" else figure.name
+            return Comparison(step, column, drift.steps_judged, _parting(step, figure, pairs))
+    return Comparison(None, None, drift.steps_judged, _agreement(shared, drift))
 
 
-def _inexact(pairs: dict[str, tuple[Any, Any]]) -> Iterator[str]:
-    """The figures that rounding cannot move, and that differ."""
-    if len(set(pairs["rows_digest"])) > 1:
-        # The count alone is no fault, since the same documents may be packed into fewer rows.
-        yield "rows" if len(set(pairs["rows"])) > 1 else "rows_digest"
-    rates = pairs.get("learning_rate", (0, 0))
-    if not math.isclose(*rates, rel_tol=tolerances.MAX_RATE_ERROR, abs_tol=tolerances.ZERO_RATE):
-        yield "learning_rate"
+def _exact_figures_that_differ(pairs: _Pairs) -> set[str]:
+    def differs(name: str) -> bool:
+        return bool(pairs[name][0] != pairs[name][1])
+
+    names = set()
+    if differs("rows_digest"):  # The count alone is no fault, since the same documents may be packed into fewer rows.
+        names.add("rows" if differs("rows") else "rows_digest")
+    rates = pairs.get("learning_rate")
+    if rates and not math.isclose(*rates, rel_tol=tolerances.MAX_RATE_ERROR, abs_tol=tolerances.ZERO_RATE):
+        names.add("learning_rate")
+    return names
 
 
-@dataclass
 class _Drift:
-    """How far rounding has moved two runs apart."""
+    """How far rounding has moved two runs apart. A difference is a share of the larger of two figures."""
 
-    rounding: float
-    worst: float = 0.0
-    """The largest difference in any earlier step."""
-    steps: int = 0
-    """How many steps have passed since the first difference."""
+    def __init__(self, rounding: float) -> None:
+        self._rounding = rounding
+        self._worst = 0.0
+        self._steps_apart = 0
+        self.steps_judged = 0
 
-    def jumps(self, differences: dict[str, float]) -> Iterator[str]:
-        """The figures whose difference is more than rounding explains."""
-        has_same_loss = differences.get("loss_nats", 1) < tolerances.MIN_JUMP
+    @property
+    def is_too_large(self) -> bool:
+        return self._worst > tolerances.MAX_DRIFT
+
+    def judge_step(self, pairs: _Pairs) -> set[str]:
+        """The figures that differ by more than rounding explains."""
+        # No drift explains that only one of the runs has overflowed.
+        jumps = {name for name, (one, other) in pairs.items() if math.isfinite(one) != math.isfinite(other)}
+        if self.is_too_large or not pairs:
+            return jumps
+        differences = {name: _difference(*pair) for name, pair in pairs.items()}
+        limit = self._later_limit() if self._steps_apart else self._first_limit(differences.get("loss_nats"))
+        limits = dict.fromkeys(pairs, limit) | {"update_norm": max(limit, tolerances.MIN_UPDATE_JUMP)}
+        self.steps_judged += 1
+        self._worst = max(self._worst, *differences.values())
+        if self._worst > 0:
+            self._steps_apart += 1
+        return jumps | {name for name in pairs if differences[name] > limits[name]}
+
+    def _first_limit(self, loss_difference: float | None) -> float:
+        """For as long as the runs have been the same to the bit."""
+        has_same_loss = loss_difference is not None and loss_difference < tolerances.MIN_JUMP
         roundings = tolerances.BACKWARD_ROUNDINGS if has_same_loss else tolerances.FORWARD_ROUNDINGS
-        least = tolerances.MIN_JUMP + roundings * self.rounding
-        if self.steps:
-            grown = tolerances.MIN_JUMP * tolerances.JUMP_GROWTH ** min(self.steps, tolerances.JUMP_GROWTH_STEPS)
-            least = max(grown + tolerances.LATER_ROUNDINGS * self.rounding, tolerances.JUMP_FACTOR * self.worst)
-        for name, difference in differences.items():
-            if difference > (max(least, tolerances.MIN_UPDATE_JUMP) if name == "update_norm" else least):
-                yield name
+        return tolerances.MIN_JUMP + roundings * self._rounding
 
-    def add_step(self, differences: dict[str, float]) -> None:
-        self.worst = max([self.worst, *differences.values()])
-        self.steps += self.worst > 0
+    def _later_limit(self) -> float:
+        growth: int = tolerances.JUMP_GROWTH ** min(self._steps_apart, tolerances.JUMP_GROWTH_STEPS)
+        least = growth * tolerances.MIN_JUMP + tolerances.LATER_ROUNDINGS * self._rounding
+        return max(least, tolerances.JUMP_FACTOR * self._worst)
 
 
 def _difference(one: float, other: float) -> float:
-    """As a share of the larger."""
-    if one == other:
-        return 0.0
     larger = max(abs(one), abs(other))
-    return abs(one - other) / larger if math.isfinite(larger) else 1.0
+    return abs(one - other) / larger if 0 < larger < math.inf else 0.0
 
 
 def _no_step_in_common(first: StepTable, second: StepTable, start: int) -> str:
@@ -151,47 +164,40 @@ def _no_step_in_common(first: StepTable, second: StepTable, start: int) -> str:
     return f"With start={brief(start)}, the runs have no step in common: the first {kept} steps."
 
 
-def _parting(step: int, figure: str, pairs: dict[str, tuple[Any, Any]]) -> str:
-    if figure == "rows_digest":
+def _parting(step: int, figure: _Figure, pairs: _Pairs) -> str:
+    if figure.name == "rows_digest":
         values = "rows_digest differs, so they train on other rows"
+    elif figure.name == "gradient_sum":
+        values = f"gradient_norm agrees, but the sum of the gradient's absolute values is {_both(*pairs[figure.name])}"
     else:
-        subject = (
-            "gradient_norm agrees, but the sum of the gradient's absolute values"
-            if figure == "gradient_sum"
-            else figure
-        )
-        one, other = _distinct_texts(*pairs[figure])
-        values = f"{subject} is {one} against {other}"
-    before = [name for name in _FIGURES[: _FIGURES.index(figure)] if name in _SUBJECTS]
-    agreeing = [_SUBJECTS[name] for name in before if name in pairs]
-    unknown = [_SUBJECTS[name] for name in before if name not in pairs]
+        values = f"{figure.name} is {_both(*pairs[figure.name])}"
+    earlier = [other for other in _FIGURES[: _FIGURES.index(figure)] if other.subject]
+    agreeing = [other.subject for other in earlier if other.name in pairs]
+    unknown = [other.subject for other in earlier if other.name not in pairs]
     sentences = [f"They part at step {step}: {values}."]
     if agreeing:
-        sentences.append(f"The {_joined(agreeing)} agree.")
-    sentences.append(_CAUSES[figure])
+        sentences.append(f"The {_in_words(agreeing)} agree.")
+    sentences.append(figure.cause)
     if unknown:
-        sentences.append(f"The cause may also lie in the {_joined(unknown)}, which could not be compared there.")
+        sentences.append(f"The cause may also lie in the {_in_words(unknown)}, which could not be compared there.")
     return " ".join(sentences)
 
 
-def _agreement(start: int, shared: int, judged: int) -> str:
-    text = f"They agree from step {start} to step {start + shared - 1}."
-    if judged == 0:
-        return f"{text} But only their rows and learning rates could be compared."
-    if judged < shared:
-        return (
-            f"{text} After {judged} of those, rounding had moved them too far apart to judge more than rows and rates."
-        )
-    return text
+def _agreement(shared: range, drift: _Drift) -> str:
+    text = f"They agree from step {shared[0]} to step {shared[-1]}."
+    if drift.steps_judged == len(shared):
+        return text
+    reason = "rounding then moved them too far apart" if drift.is_too_large else "the other figures could not be read"
+    return f"{text} More than their rows and rates was judged in {drift.steps_judged} of those steps: {reason}."
 
 
-def _distinct_texts(one: float, other: float) -> tuple[str, str]:
-    """With enough digits to show that they differ."""
+def _both(one: float, other: float) -> str:
+    """With one more digit than it takes to show that they differ."""
     if isinstance(one, int):
-        return f"{one:,}", f"{other:,}"
-    digits = next((digits for digits in range(2, 17) if f"{one:.{digits}g}" != f"{other:.{digits}g}"), 17) + 1
-    return f"{one:.{digits}g}", f"{other:.{digits}g}"
+        return f"{one:,} against {other:,}"
+    digits = 1 + next((digits for digits in range(2, 17) if f"{one:.{digits}g}" != f"{other:.{digits}g}"), 17)
+    return f"{one:.{digits}g} against {other:.{digits}g}"
 
 
-def _joined(words: list[str]) -> str:
-    return words[0] if len(words) == 1 else f"{', '.join(words[:-1])} and {words[-1]}"
+def _in_words(items: list[str]) -> str:
+    return items[0] if len(items) == 1 else f"{', '.join(items[:-1])} and {items[-1]}"

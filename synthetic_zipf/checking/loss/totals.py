@@ -16,11 +16,11 @@ class LossTotals(NamedTuple):
     """Single numbers, which are still on their device."""
 
     nats: Tensor
-    minus_targets: Tensor
+    targets: Tensor
     squared_targets: Tensor
-    """The sum over the positions of the square of their number of targets.
+    """The same, with each position's number of targets squared.
 
-    It is the number of targets only if no position has two, as many do under label smoothing or distillation.
+    The two are equal unless a position has several targets, as under label smoothing or distillation.
     """
 
     def plus(self, other: "LossTotals") -> "LossTotals":
@@ -38,7 +38,7 @@ def loss_totals(logits: Tensor, gradient: Tensor) -> LossTotals:
 
 def _totals(scores: Tensor, gradients: Tensor) -> LossTotals:
     minus_one_hot = gradients.clamp(max=0).sign_()
-    minus_targets = minus_one_hot.sum(-1, dtype=torch.float32).ravel()
+    targets = minus_one_hot.sum(-1, dtype=torch.float32).neg_().ravel()
     # An id that is masked out has the logit -inf, and its product with 0 is NaN.
     nats = scores.log_softmax(-1, dtype=torch.float32).mul_(minus_one_hot).nansum()
-    return LossTotals(nats, minus_targets.sum(), minus_targets.dot(minus_targets))
+    return LossTotals(nats, targets.sum(), targets.dot(targets))

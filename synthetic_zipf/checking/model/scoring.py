@@ -80,7 +80,7 @@ def held_out_score(replayer: Replayer, template: BatchTemplate, source: Language
     losses = document_losses(replayer, template, source, Layout.of_rows(source, source.held_out(rows)))
     scored = losses.scored.copy()
     scored[:, : template.width] &= ~template.unscored[np.arange(len(scored)) % template.rows]
-    # A loss on each row's last position alone scores a token that the model's calls never hold.
+    # If that leaves no position, as when the loss is on each row's last alone, score them all.
     return (replace(losses, scored=scored) if scored.any() else losses).score()
 
 

@@ -38,8 +38,9 @@ def _before_unscaling(step: Step) -> Evidence | None:
         return None
     scale, given = step.update.loss_scale, total_norm(step.update.norms)
     unscaled = total_norm(step.passes[-1].norms_after) / scale
-    is_clipped = 0 < given < tolerances.MOST * unscaled < np.inf
-    if not (is_clipped and given < tolerances.MIN_CLIPPING_NORM <= given * scale):
+    is_clipped = np.isfinite(unscaled) and 0 < given < tolerances.MAX_CLIPPED_FACTOR * unscaled
+    is_usual_only_if_scaled = given < tolerances.MIN_CLIPPING_NORM <= given * scale
+    if not (is_clipped and is_usual_only_if_scaled):
         return None
     return Evidence(
         f"At step {step.number}, a gradient of norm {unscaled:.3g} reached the optimizer with norm {given:.3g}, which "
@@ -52,9 +53,8 @@ def _between_micro_batches(step: Step) -> Evidence | None:
     for earlier, later in pairwise(step.passes):
         has_gradient = (earlier.norms_after > 0) & np.isfinite(earlier.norms_after)
         factors = later.norms_before[has_gradient] / earlier.norms_after[has_gradient]
-        if not len(factors) or not 0 < factors.min() <= factors.max() < tolerances.MAX_CLIPPED_FACTOR:
-            continue
-        if np.ptp(factors) < tolerances.MAX_FACTOR_SPREAD * factors.max():
+        all_shrank = len(factors) and factors.min() > 0 and factors.max() < tolerances.MAX_CLIPPED_FACTOR
+        if all_shrank and np.ptp(factors) < tolerances.MAX_FACTOR_SPREAD * factors.max():
             return Evidence(
                 f"Between two micro-batches of step {step.number}, the gradient so far was multiplied by "
                 f"{factors.mean():.3g}.",
@@ -69,11 +69,12 @@ def _after_the_step(steps: StepsView) -> Evidence | None:
             return Evidence(
                 f"After the optimizer took step {edit.step}, its gradient was multiplied by {edit.factor:.3g}."
             )
-    if any(edit.factor > 0 and edit.edits for edit in steps.late_edits):
+    cleared = [edit for edit in steps.late_edits if edit.factor == 0]
+    if any(edit.edits for edit in steps.late_edits if edit not in cleared):
         text = "After the optimizer's step, the gradients are written to but keep their norm, as under a high clip."
         return Evidence(text, is_note=True)
     if not steps.late_edits:
         raise Skip("no gradient was seen after an optimizer's step")
-    if any(edit.edits > 1 for edit in steps.late_edits):
+    if any(edit.edits > 1 for edit in cleared):  # Clearing in place is one edit.
         raise Skip("after the step, the gradients are changed and then cleared in place, which hides the change")
     return None

@@ -70,17 +70,18 @@ def _explain(rows: RowsView, repeats: Repeats) -> Evidence:
 
 @DATA_REPEATED.extra_probe(StepsView)
 def micro_batches_are_one_batch(steps: StepsView) -> Evidence | None:
-    """A step that adds the gradient of one batch several times is named too. If the losses differ, that is a note,
-    since adversarial training does it."""
+    """A step that adds the gradient of one batch several times is named too. Unless the losses are the same, that
+    is a note, since adversarial training does it."""
     later = [batches_added_again(step) for step in steps.detailed if step.number > 0]
     if not later or not all(later):
         return None
     group = later[0][0]
-    losses = {reading and reading.loss_nats for reading in map(live_reading, group)}
+    losses = {None if reading is None else reading.loss_nats for reading in map(live_reading, group)}
+    is_same_loss = len(losses) == 1 and None not in losses
     return Evidence(
         f"Each step adds the gradient of the same batch {len(group)} times.",
         cure="Take a new batch for each micro-batch.",
-        is_note=len(losses) > 1,
+        is_note=not is_same_loss,
     )
 
 

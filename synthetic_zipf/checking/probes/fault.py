@@ -50,7 +50,7 @@ class Fault:
         return self._decorator("main", view)
 
     def extra_probe(self, view: type[View]) -> ProbeDecorator[View]:
-        """Marks a function that looks in a second view, if the first probe passed and that view is there."""
+        """Marks a function that looks in a second view, if that is there. It can add evidence, but not a pass."""
         return self._decorator("extra", view)
 
     def fallback_probe(self, view: type[View]) -> ProbeDecorator[View]:

@@ -36,8 +36,8 @@ SEES_FUTURE = Fault(
 @SEES_FUTURE.probe(ModelView)
 def later_tokens_matter(model: ModelView) -> Evidence | None:
     """Each row is cut, and the tokens after the cut are changed, in both modes, with and without padding. Every
-    position gets a cut, or an even sample of them in a large model. Only the positions that the loss scores must not
-    notice. A model that clearly beats the true distribution on held-out rows is also named, since no causal model
+    position gets a cut, or an even sample of them in a large model. Positions that the loss leaves out may
+    change. A model that clearly beats the true distribution on held-out rows is also named, since no causal model
     can."""
     for kind, batch in _batches_by_kind(model).items():
         trials = _cut_trials(batch, _affordable_passes(model, batch))

@@ -33,7 +33,8 @@ def weights_differ_between_processes(steps: StepsView) -> Evidence | None:
     if _gradients_agree(steps, apart):
         cure = "Begin with the same weights in every process: seed them alike, or broadcast those of rank 0."
         return Evidence(f"{text}. They differed from the start.", cure=cure)
-    return Evidence(f"{text}. They differed from the start, and get different gradients.", is_note=apart != names)
+    may_be_shards = apart != names
+    return Evidence(f"{text}. They differed from the start.", is_note=may_be_shards)
 
 
 def _gradients_agree(steps: StepsView, names: list[str]) -> bool:

@@ -129,16 +129,22 @@ def total_weight_is_not_one(losses: LossView) -> Evidence | None:
     # A loop that divides its gradients afterwards may well divide the loss that it logs, too.
     off_steps = compress(steps, abs(totals - 1) > tolerances.DIVISION_LEEWAY)
     is_excused = not sees_log and any(_is_divided_later(step, step.total_weight) for step in off_steps)
+    note = None
     if is_off and not is_excused:
         logs_another_loss = abs((losses.logged_loss_ratio or 1) - 1) > tolerances.WEIGHT_NOISE
         is_meant = _is_steady(totals, errors) and not (logs_another_loss or is_miscounted(steps, totals))
-        return _misreported(losses, "training", float(np.median(totals)), is_note=is_meant)
+        evidence = _misreported(losses, "training", float(np.median(totals)), is_note=is_meant)
+        if not is_meant:
+            return evidence
+        note = evidence
 
     if losses.evaluation is not None:
         reading = losses.evaluation.reading
-        if reading.has_even_weights and abs(reading.total_weight - 1) > weight_error(reading):
+        # It may have the factor of training, which has been noted.
+        expected = np.array([1, *(totals if note else ())])
+        if reading.has_even_weights and abs(reading.total_weight - expected).min() > weight_error(reading):
             return _misreported(losses, "evaluation", reading.total_weight, is_note=False)
-    return None
+    return note
 
 
 def _is_steady(totals: Floats, errors: Floats) -> bool:

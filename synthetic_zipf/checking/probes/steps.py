@@ -31,12 +31,14 @@ def old_gradient_is_added_to(steps: StepsView) -> Evidence | None:
             continue
         if step.number > 0:
             return Evidence(f"Step {step.number} began with the last step's gradient in {listed(stale)}.")
-        if not wasted_batches(step):  # It is no proof, since the watch may have begun in the middle of a step.
+        if not wasted_batches(step):  # Otherwise the loop cleared the old gradient along with those.
+            # It is no proof, since the watch may have begun in the middle of a step.
             text = f"The first step began with a gradient from before the watch, in {listed(stale)}."
             return Evidence(text, is_proof=False, cure=_CLEAR_FIRST)
     if all(step.number == 0 for step in steps.detailed):
         raise Skip(_NO_SECOND_STEP)
-    if {step.number for step in steps.detailed if batches_added_again(step)} == {0}:
+    steps_that_repeat = {step.number for step in steps.detailed if batches_added_again(step)}
+    if steps_that_repeat == {0}:
         return Evidence("The first step began with the gradient of an earlier pass over its batch.", cure=_CLEAR_FIRST)
     return None
 
@@ -60,8 +62,9 @@ def tensor_is_not_updated(steps: StepsView) -> Evidence | None:
     # A zero-initialised tensor that is never updated keeps the gradient from others. It is the cause, so it is first.
     with suppress(Skip):
         norms = steps.largest_gradient_norms()
-        if any(norms[name] > 0 for name in _in_no_optimizer(steps)):
-            return _left_out(_in_no_optimizer(steps))
+        left_out = _in_no_optimizer(steps)
+        if any(norms[name] > 0 for name in left_out):
+            return _left_out(left_out)
     if names := _without_gradient(steps):
         return Evidence(f"No gradient ever reached {listed(names)}.")
     if _is_cleared_before_optimizer(steps):

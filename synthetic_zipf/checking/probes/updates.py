@@ -21,7 +21,7 @@ UPDATES_LOST = Fault(
 
 @UPDATES_LOST.probe(StepsView)
 def steps_change_nothing(steps: StepsView) -> Evidence | None:
-    """The learning rate must not be 0 in every group for 16 steps in a row, or for 50 at the start. After 50 steps,
+    """It is a fault if all groups have the rate 0 for 16 steps in a row, or for 50 at the start. After 50 steps,
     each tensor that had a gradient and a rate must have changed."""
     if stall := _longest_stall(steps):
         return Evidence(f"The learning rate is 0 from step {stall[0]} to step {stall[-1]}, of {steps.count} steps.")

@@ -59,8 +59,9 @@ class FigureLog:
         self._can_measure = not has_unmarked_shards(self._model)
 
     def wants_logits(self, step: int, vocab_size: int) -> bool:
+        """It wants all of the first few, so that a resumed run has a loss at some step where the unbroken one does."""
         interval = min(math.ceil(vocab_size / _CHEAP_VOCABULARY), _MAX_LOSS_INTERVAL)
-        return step < TABULATED_STEPS and step % interval == 0
+        return step < TABULATED_STEPS and (step < interval or step % interval == 0)
 
     def begin_step(self, step: int) -> None:
         """Call it at the step's first gradient."""
@@ -111,11 +112,12 @@ class FigureLog:
         # NaN is to mean "not measured". So a figure that really was NaN becomes infinite.
         values = np.where(is_known, np.where(np.isnan(values), np.inf, values), np.nan)
         columns = dict(zip(_NAMES, values.T, strict=True))
-        nats, minus_targets, squared_targets = (columns.pop(name) for name in LossTotals._fields)
+        nats, targets, squared_targets = (columns.pop(name) for name in LossTotals._fields)
+        has_one_target_each = squared_targets == targets
         return StepFigures(
             **columns,
-            loss_sums=np.where(squared_targets == -minus_targets, nats, np.nan),
-            loss_tokens=-minus_targets,
+            loss_sums=np.where(has_one_target_each, nats, np.nan),
+            loss_tokens=targets,
             rounding=self._rounding,
         )
 

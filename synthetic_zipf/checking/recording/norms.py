@@ -1,7 +1,7 @@
 """Sums of squares over a model's weights, gradients or update. They are taken at every step, so they must be cheap.
 
-Each stays on the device as a tensor, so that no step waits for it. A shard's squares count once for each shard, so
-the mean over the processes is the sum over the whole model.
+Each stays on the device as a tensor, so that no step waits for it. A shard's squares are multiplied by the number of
+shards, so that the mean over the processes is the sum over the whole model.
 """
 
 import math
@@ -36,15 +36,15 @@ class StepNorms:
         return _sum_of_squares(self._before) if self._is_plain else self._squares_of(self._tensors)
 
     def gradient_totals(self) -> tuple[Tensor, Tensor] | None:
-        """Their squares, and the sum of their absolute values. That sum is estimated where the update is."""
+        """Their squares, and the sum of their absolute values. In a large model, that sum is from a sample."""
         gradients = [gradient for tensor in self._tensors if (gradient := tensor.grad) is not None]
         if not gradients:
             return None
         if self._is_plain and not any(gradient.is_sparse for gradient in gradients):
-            joined = _joined(gradients)
+            joined = _as_vector(gradients)
             return _sum_of_squares(joined), joined.abs_().sum()
         sizes = [(sample.abs().sum() * weight).to(self._device) for sample, weight in map(self._sample, gradients)]
-        return self._squares_of(gradients), _joined(sizes).sum()
+        return self._squares_of(gradients), _as_vector(sizes).sum()
 
     def update_squares(self) -> Tensor | None:
         """An estimate, if only a share of the weights was copied. None if their number has changed."""
@@ -56,9 +56,9 @@ class StepNorms:
 
     def _copy(self) -> Tensor:
         if self._is_plain:
-            return _joined(self._tensors)
+            return _as_vector(self._tensors)
         samples = map(self._sample, self._tensors)
-        return _joined([sample.to(self._device) * math.sqrt(weight) for sample, weight in samples])
+        return _as_vector([sample.to(self._device) * math.sqrt(weight) for sample, weight in samples])
 
     def _sample(self, tensor: Tensor) -> tuple[Tensor, float]:
         """The first columns of every row, and how many numbers each stands for. FSDP splits only the rows."""
@@ -74,10 +74,10 @@ class StepNorms:
             # By row, since one float32 sum of millions of terms loses digits.
             norms = torch.linalg.vector_norm(numbers, dim=-1, dtype=torch.promote_types(numbers.dtype, torch.float32))
             parts.append(norms.to(self._device) * math.sqrt(shard_count(tensor)))
-        return _sum_of_squares(_joined(parts))
+        return _sum_of_squares(_as_vector(parts))
 
 
-def _joined(tensors: Sequence[Tensor]) -> Tensor:
+def _as_vector(tensors: Sequence[Tensor]) -> Tensor:
     """A copy of all their numbers, as one vector."""
     with torch.no_grad():
         return _widened(flattened(tensors))

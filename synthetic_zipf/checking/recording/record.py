@@ -15,7 +15,10 @@ from synthetic_zipf.sampling.draws import Floats
 NO_GRADIENT = -1.0
 """Stands in an array of gradient norms for a tensor whose `.grad` is None."""
 MAX_LOGGED_STEPS = 1 << 18
-"""For this many steps, a run's learning rates and modes are kept."""
+"""For this many steps, a run's learning rates and modes are kept.
+
+Its figures are kept for fewer, the ledger's `TABULATED_STEPS`. `StepLog` keeps only a sample of steps in detail.
+"""
 
 
 @dataclass(frozen=True, eq=False)

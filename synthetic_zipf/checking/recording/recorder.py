@@ -33,6 +33,9 @@ from synthetic_zipf.checking.torch_internals import after_this_backward_pass, is
 from synthetic_zipf.sampling.draws import Floats
 from synthetic_zipf.sources.language import LanguageSource
 
+_CALLS_THAT_SHOW_ORIENTATION = 4
+"""The first call may only try the model on made-up ids. But looking can mean a search of the source's splits."""
+
 
 @dataclass
 class _Backward:
@@ -48,7 +51,8 @@ class Recorder:
     A step ends when an optimizer that holds the model steps, after a gradient has arrived. If there is no such
     optimizer, or it steps inside the backward pass, a change in the weights ends a step.
 
-    `after_first_step` gets a record that holds only that step. It may raise a `Refusal` into the loop.
+    `after_first_step` gets a record of that step alone, also if none of its calls was seen. It may raise a `Refusal`
+    into the loop.
     """
 
     def __init__(
@@ -68,16 +72,20 @@ class Recorder:
         self._evaluation_ledger: Ledger | None = None
         self.processes = Processes()
 
+        # Of the run.
         self._is_time_major: bool | None = None
+        self._had_gradients_at_start = False
+        self._has_announced_first_step = False
+
+        # Of the current step, and of the one before.
         self._forward: Forward | None = None
         self._backward: _Backward | None = None
         self._step_has_gradient = False
         self._step_is_in_eval_mode = False
         self._last_step_began_clear = False
         self._last_step_was_detailed = False
-        self._has_announced_first_step = False
-        self._had_gradients_at_start = False
 
+        # For the record.
         self._held_tensors: set[str] = set()
         self._tensors_with_rate: set[str] = set()
         self._steps_in_eval_mode: list[int] = []
@@ -140,7 +148,8 @@ class Recorder:
         self._late_edits.release()
         if self._awaits_first_gradient:
             self.processes.find()
-            self._is_time_major = is_time_major(self._source, call.ids)
+            if self._steps.calls < _CALLS_THAT_SHOW_ORIENTATION:
+                self._is_time_major = is_time_major(self._source, call.ids)
             if not sharded_modules(self._model):
                 self._tensors.refresh()
         self._end_step_if_weights_changed()
@@ -204,7 +213,8 @@ class Recorder:
     def _on_first_gradient(self, forward: Forward, rows: BatchRows) -> None:
         if not self._step_has_gradient:
             self._figures.begin_step(self._steps.count)
-            self._step_has_gradient = self._step_is_in_eval_mode = True
+            self._step_has_gradient = True
+            self._step_is_in_eval_mode = True  # Until a call is not.
         self._step_is_in_eval_mode &= forward.is_in_eval_mode
         self._ledger.add(rows, self._steps.count)
         forward.rows = None
@@ -255,7 +265,7 @@ class Recorder:
             # If the model was sharded inside the block, the first step measured tensors that FSDP had replaced.
             if self._steps.count == 0 and not self._tensors.held_in(optimizer.param_groups):
                 self._figures.forget_norms()
-            self._note_gradients(optimizer)
+            self._note_gradients(optimizer)  # With a closure, they exist only now. Otherwise this does nothing.
             self._end_step()
         self._note_update(optimizer)
         self._announce_first_step()
@@ -272,7 +282,7 @@ class Recorder:
         self._had_gradients_at_start = False
 
     def _note_gradients(self, optimizer: Optimizer) -> None:
-        self._steps.note_update(optimizer)
+        self._steps.note_gradients(optimizer)
         self._figures.note_gradients(optimizer)
 
     def _note_update(self, optimizer: Optimizer) -> None:

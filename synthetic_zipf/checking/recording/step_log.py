@@ -55,7 +55,7 @@ class StepLog:
         step = self._current or Step(self.count, self._tensors.names, self.updated, self._follows_manual_update, ())
         self._current = replace(step, passes=(*step.passes, backward))
 
-    def note_update(self, optimizer: Optimizer) -> None:
+    def note_gradients(self, optimizer: Optimizer) -> None:
         """Notes the gradients that an optimizer gets. Of several optimizers, the first counts."""
         if self._current is None or self._current.update is not None or not self.wants_detail:
             return

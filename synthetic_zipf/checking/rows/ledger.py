@@ -96,7 +96,7 @@ def _without_reruns(step: list[_Waiting]) -> list[_Waiting]:
     return list(dict(zip(keys, step, strict=True)).values()) if is_rerun else step
 
 
-def _joined(parts: tuple[Any, ...]) -> Ids | None:
+def _concatenated(parts: tuple[Any, ...]) -> Ids | None:
     """The same part of several batches, which either all have it or all lack it."""
     return None if parts[0] is None else torch.cat(parts).cpu().long().numpy()
 
@@ -154,7 +154,7 @@ class Ledger:
         self._waiting, self._waiting_tokens = [], 0
         for _, alike in groupby(waiting, lambda item: item.form):
             batches, steps = zip(*alike, strict=True)
-            ids, mask, positions = map(_joined, zip(*batches, strict=True))
+            ids, mask, positions = map(_concatenated, zip(*batches, strict=True))
             assert ids is not None
             self._tokens += ids.size
             self._find_evaluation_rows(ids)
@@ -188,6 +188,7 @@ class Ledger:
     def _add_to_digests(self, documents: _Documents) -> None:
         ids, drawn, steps = documents
         # A loop that shifts its labels itself drops the last token of a batch's longest rows, and only of those.
+        # So hash only the tokens that every loop keeps.
         shared = slice(max(1, self._source.shortest_len - 1))
         hashes = scrambled(row_hashes(ids[:, shared], drawn[:, shared]))
         is_tabulated = steps < TABULATED_STEPS

@@ -11,24 +11,24 @@ from synthetic_zipf.sources.language import LanguageSource
 
 def is_time_major(source: LanguageSource, ids: Ids) -> bool:
     """Whether `ids` are (positions, rows)."""
-    if _is_likelier_down_columns(source, ids.T):
+    if _is_likelier_along_rows(source, ids):
         return False
-    if _is_likelier_down_columns(source, ids):
+    if _is_likelier_along_rows(source, ids.T):
         return True
     # The batch is small, or the source has little context. Searching its splits takes longer, but needs neither.
     return origin_of(source, [ids]) is not Origin.SOURCE and origin_of(source, [ids.T]) is Origin.SOURCE
 
 
-def _is_likelier_down_columns(source: LanguageSource, ids: Ids) -> bool:
-    """Whether the source finds the batch clearly likelier when it is read down the columns."""
+def _is_likelier_along_rows(source: LanguageSource, ids: Ids) -> bool:
+    """Whether the source finds the batch clearly likelier when it is read along the rows than down the columns."""
     size = source.seq_len // 2 + 1
     corner = ids[:size, :size].clip(0)
-    # Repeated rows, or a prefix that all rows share, would make the columns likely too.
-    if len(np.unique(corner, axis=0)) < tolerances.MIN_DISTINCT_ROW_SHARE * len(corner):
+    # If the columns are the documents, repeated ones, or a prefix that all share, would make the rows likely too.
+    if len(np.unique(corner.T, axis=0)) < tolerances.MIN_DISTINCT_ROW_SHARE * corner.shape[1]:
         return False
-    column_varies = (corner != corner[0]).any(axis=0)
+    row_varies = (corner != corner[:, :1]).any(axis=1, keepdims=True)
+    along = surprise_nats(source, {"input_ids": corner})
     down = surprise_nats(source, {"input_ids": corner.T}).T
-    across = surprise_nats(source, {"input_ids": corner})
-    counted = column_varies & (down > 0) & (across > 0)
-    limit = tolerances.TRANSPOSED_SURPRISE_SHARE * across[counted].sum() - tolerances.TRANSPOSED_MARGIN_NATS
-    return bool(down[counted].sum() < limit)
+    counted = row_varies & (along > 0) & (down > 0)
+    limit = tolerances.TRANSPOSED_SURPRISE_SHARE * down[counted].sum() - tolerances.TRANSPOSED_MARGIN_NATS
+    return bool(along[counted].sum() < limit)

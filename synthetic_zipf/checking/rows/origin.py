@@ -50,35 +50,38 @@ def origin_of(source: LanguageSource, batches: list[Ids]) -> Origin:
             continue
         if _share_found(runs, known) > tolerances.MIN_FOUND_RUN_SHARE:
             return Origin.SOURCE
-        return Origin.ELSEWHERE if max(source.split_sizes.values()) <= rows_searched else Origin.UNKNOWN
+        searched_every_row = max(source.split_sizes.values()) <= rows_searched
+        return Origin.ELSEWHERE if searched_every_row else Origin.UNKNOWN
     return Origin.UNKNOWN
 
 
 def has_other_ids(source: LanguageSource, batches: list[Ids]) -> bool:
     """Whether the batches are not the source's rows, and do not even have each id as often as the source does."""
-    differ = _frequencies_differ(source, _sample(batches), tolerances.STANDARD_ERRORS)
-    return differ and origin_of(source, batches) is not Origin.SOURCE
+    return _frequency_gap(source, batches) > tolerances.STANDARD_ERRORS and origin_of(source, batches) != Origin.SOURCE
 
 
 def may_have_other_ids(source: LanguageSource, batches: list[Ids]) -> bool:
     """The same for a first step, which has few tokens. A hint in their frequencies is enough to search the splits."""
-    if not _frequencies_differ(source, _sample(batches), tolerances.HINT_STANDARD_ERRORS):
+    gap = _frequency_gap(source, batches)
+    if gap <= tolerances.HINT_STANDARD_ERRORS:
         return False
-    return origin_of(source, batches) is Origin.ELSEWHERE or has_other_ids(source, batches)
+    origin = origin_of(source, batches)
+    return origin == Origin.ELSEWHERE or (origin == Origin.UNKNOWN and gap > tolerances.STANDARD_ERRORS)
 
 
-def _frequencies_differ(source: LanguageSource, batches: list[Ids], standard_errors: float) -> bool:
-    layouts = [Layout.of(source, ids) for ids in batches]
+def _frequency_gap(source: LanguageSource, batches: list[Ids]) -> float:
+    """By how many standard errors the tokens' mean surprise differs from that of held-out rows, beyond a margin."""
+    layouts = [Layout.of(source, ids) for ids in _sample(batches)]
     drawn = sum(int(layout.drawn.sum()) for layout in layouts)
     if drawn < tolerances.MIN_DRAWN_SHARE * sum(int(layout.real.sum()) for layout in layouts):
-        return True
+        return np.inf
     given = _surprise_by_block(source, layouts)
     usual = _surprise_by_block(source, [Layout.of(source, ids) for ids in _held_out(source)])
     if not len(given) or not len(usual):
-        return False
+        return 0.0
+    excess = abs(given.mean() - usual.mean()) - tolerances.MIN_OTHER_IDS_NATS
     noise = usual.std() * np.sqrt(1 / len(given) + 1 / len(usual))
-    least = tolerances.MIN_OTHER_IDS_NATS + standard_errors * noise
-    return bool(abs(given.mean() - usual.mean()) > least)
+    return float(excess / max(noise, np.finfo(np.float64).eps))
 
 
 def _surprise_by_block(source: LanguageSource, layouts: list[Layout]) -> Floats:
