@@ -25,7 +25,7 @@ def step_table(record: Record, source: LanguageSource, model: nn.Module) -> Step
         losses = mean("loss_sums") / mean("loss_tokens") if has_logits else mean("returned_losses")
     return StepTable(
         floor_nats=source.metrics()["loss_floor_nats"],
-        step_count=record.step_count,
+        step_count=max(record.step_count, len(record.rates)),
         rounding=max(figures.rounding for figures in record.figures),
         loss_from="logits" if has_logits else "model",
         gradient_sums=_column(mean("gradient_sums")),

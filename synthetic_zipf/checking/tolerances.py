@@ -221,6 +221,8 @@ FORWARD_ROUNDINGS = 2
 """The same if the forward pass rounds differently too, as with another kernel."""
 MIN_UPDATE_JUMP = 1e-3
 """Adam turns a gradient of pure rounding into a full step, so the update is noisier than the gradient."""
+WEIGHT_JUMP_SHARE = 0.1
+"""The norm of the weights drifts far less than the other figures. Weight decay moves it a little at each step."""
 JUMP_GROWTH = 3
 """Once the weights differ in any bit, training can multiply that. So the least jump grows by this factor a step."""
 JUMP_GROWTH_STEPS = 5

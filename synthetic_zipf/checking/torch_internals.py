@@ -114,6 +114,19 @@ def hook_tables(tensor: Tensor) -> list[dict[int, Any]]:
     return [table for table in tables if isinstance(table, dict)]
 
 
+def reshaped_original(tensor: Tensor) -> Tensor:
+    """The result of which a tensor is only a reshaped view, or else the tensor itself."""
+    base = getattr(tensor, "_base", None)
+    if base is None or base.grad_fn is None or base.numel() != tensor.numel():
+        return tensor
+    return base if base.is_contiguous() and tensor.is_contiguous() else tensor
+
+
+def scale_updates(scaler: torch.GradScaler) -> int:
+    """A number that rises with each `update()` of a gradient scaler. If torch no longer shows that, it stays 0."""
+    return getattr(getattr(scaler, "_scale", None), "_version", 0)
+
+
 def is_cast(node: Any) -> bool:
     """Whether a node of the autograd graph only changes a tensor's type or device."""
     return bool(node.name() == "ToCopyBackward0")

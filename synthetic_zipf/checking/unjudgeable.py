@@ -42,7 +42,8 @@ def refuse_failed_record(record: Record) -> None:
     if record.has_unseen_gradients and not record.steps:
         raise Refusal(
             "The model was trained, but no call of it on token ids was seen. Call model(ids), without .forward or "
-            "inputs_embeds. After torch.compile, watch the module that it returns."
+            "inputs_embeds. After torch.compile, watch the module that it returns. "
+            "model.compile(fullgraph=True) hides every call."
         )
 
 

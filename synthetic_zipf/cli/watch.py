@@ -56,6 +56,8 @@ def run(arguments: argparse.Namespace) -> int:
                 return status
             watched = finder.finish()
             is_first = finder.processes.rank == 0
+            if is_first and finder.replaced_a_model:
+                print("synthetic-zipf: the script trained several models. This is about the last.", file=sys.stderr)
             if is_first and save:
                 watched.save(save)
             if is_first and plot:

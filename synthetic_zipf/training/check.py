@@ -31,7 +31,7 @@ class Run:
     """What `watch` returns: it records while its `with` block runs, and can be entered again to go on.
 
     In a distributed run, the processes exchange their records as the block ends. After that, one process may use
-    it alone, except for `report` on a sharded model. Inside the block, every process must make the same calls.
+    it alone, except for `report` on a sharded model. Inside the block, all must call `report` if one does.
     """
 
     def __init__(self, model: torch.nn.Module, source: Source) -> None:
@@ -76,6 +76,8 @@ class Run:
         self._table().save(path)
 
     def _table(self) -> StepTable:
+        if self._final_record is None and self._recorder.processes.count > 1:
+            raise ValueError("With several processes, use steps, save and plot after the block, and not inside it.")
         record = self._record()
         refuse_failed_record(record)
         return step_table(record, self._source, self._model)

@@ -1,5 +1,6 @@
 """Runs a script or a module as `python` would, in this process."""
 
+import builtins
 import runpy
 import sys
 import traceback
@@ -15,6 +16,7 @@ def run_as_main(command: list[str], *, is_module: bool) -> int:
     if not is_module and not Path(command[0]).is_file():
         raise ValueError(f"{command[0]} is not a file: name a Python script, or use -m for a module.")
     sys.argv = list(command)
+    streams = sys.stdout, sys.stderr
     try:
         if is_module:
             sys.path[0] = str(Path.cwd())
@@ -28,6 +30,8 @@ def run_as_main(command: list[str], *, is_module: bool) -> int:
     except Exception as error:
         _print_without_our_frames(error)
         return 1
+    finally:
+        sys.stdout, sys.stderr = streams  # The script may have put a log of its own there, and closed it.
     return 0
 
 
@@ -35,7 +39,7 @@ def _run_file(path: Path) -> None:
     """`runpy.run_path` would give `sys.argv[0]` and `__file__` one value, and a script may store either."""
     loader = SourceFileLoader("__main__", str(path))
     main = ModuleType("__main__")
-    vars(main).update(__file__=str(path), __loader__=loader, __cached__=None)
+    vars(main).update(__file__=str(path), __loader__=loader, __cached__=None, __builtins__=builtins)
     # Classes are pickled by the name of their module, so a checkpoint needs this one to be the real __main__.
     sys.modules["__main__"] = main
     sys.path[0] = str(path.resolve().parent)

@@ -61,9 +61,9 @@ def adam(weights, **options):
         (adam, False),
         (adam, True),
         (lambda weights: adam(weights, fused=True), True),
-        (lambda weights: [torch.optim.SGD(weights[:3], 0.001), *adam(weights[3:])], False),
+        (lambda weights: [torch.optim.SGD(weights[:3], 0.001), *adam(weights[3:])], True),
     ],
-    ids=["plain", "a scaler", "a scaler and a fused optimizer", "two optimizers"],
+    ids=["plain", "a scaler", "a scaler and a fused optimizer", "a scaler and two optimizers"],
 )
 def test_the_figures_are_those_that_the_loop_would_log(kind, scales):
     run, expected = logged_by_hand(kind, scales=scales)
@@ -179,6 +179,27 @@ def test_clipping_to_one_norm_hides_no_fault(name):
     comparison = pairs.comparison(name, steps=2, max_norm=0.01)
     assert (comparison.figure, comparison.step) == ("gradient_norm", 0)
     assert "gradient_norm agrees, but" in str(comparison)
+
+
+def test_weight_decay_is_not_taken_for_drift():
+    comparison = pairs.comparison("no weight decay", rate=0.002)
+    assert (comparison.figure, comparison.step) == ("weight_norm", 1)
+
+
+def test_a_step_that_a_scaler_skips_has_its_own_row():
+    def run(fused):
+        model, scaler = tiny.model(), torch.GradScaler("cpu", init_scale=2.0**21)
+        optimizer = torch.optim.AdamW(model.parameters(), fused=fused)
+        with watch(model, FULL) as run:
+            for first in range(0, 96, 8):
+                with torch.autocast("cpu", torch.float16):
+                    scaler.scale(model(**TorchDataset(FULL)[first : first + 8]).loss).backward()
+                scaler.step(optimizer), scaler.update(), optimizer.zero_grad()
+        assert run.steps["rows"].tolist() == [8] * 12
+        assert (run.steps["update_norm"] == 0).sum() == 21 - math.log2(scaler.get_scale()) > 0
+        return run
+
+    compare(run(fused=False), run(fused=True)).assert_agree()
 
 
 def table(count=5, **columns):

@@ -3,6 +3,7 @@
 import json
 
 import loops
+import peft
 import pytest
 import tiny
 import torch
@@ -145,6 +146,29 @@ def test_a_factor_that_follows_a_schedule_is_a_note():
     assert (codes(report), noted(report)) == ([], ["loss-misreported"])
 
 
+def test_logits_that_the_loop_writes_to():
+    def loss_of(ids):
+        logits = model(ids)[0]
+        logits[..., 0] = -1e4
+        return next_token_loss(logits, ids)
+
+    model = loops.Decoder()
+    report = trained(model, loss_of).report()
+    assert (report.findings, "gradient-not-cleared" in report.passed) == ([], True)
+
+
+def test_a_transposed_view_of_logits_that_are_as_many_as_the_positions():
+    plain, model = loops.Recurrent(), nn.Sequential()
+    model.append(plain).register_forward_hook(lambda module, args, result: result[0].mT)
+    report = trained(model, lambda ids: F.cross_entropy(model(ids)[..., :-1], ids[:, 1:])).report()
+    assert (report.findings, report.loss_nats) == ([], pytest.approx(check(plain, FULL).loss_nats))
+
+
+def test_an_adapter_that_computes_tied_embeddings_unties_nothing():
+    config = peft.LoraConfig(target_modules=["q_proj"], trainable_token_indices=[1, 2])
+    assert check(peft.get_peft_model(tiny.model(tie_word_embeddings=True), config), FULL).findings == []
+
+
 class TimeMajor(nn.Module):
     """Takes ids as (positions, rows)."""
 
@@ -250,7 +274,21 @@ def test_a_stale_first_gradient_in_a_run_on_one_batch(is_inside_block):
     assert "before the loop" in report.findings[0].cure
 
 
+def test_a_wrapper_in_training_mode_round_a_model_that_is_not():
+    def batch_at(step):
+        model.net.train(step < 2)
+        return ids_at(step)
+
+    model = nn.ModuleDict({"net": loops.Decoder(), "loss": nn.CrossEntropyLoss()})
+    run = trained(model, lambda ids: model.loss(model.net(ids[:, :-1])[0].mT, ids[:, 1:]), batch_at=batch_at)
+    assert codes(run.report()) == ["trains-in-eval-mode"]
+
+
 # What was not seen
+
+
+def test_a_loop_that_clips_nothing_does_not_pass_for_one_that_clips_rightly():
+    assert "no clipping was seen" in trained(tiny.model()).report().skipped["clipping-misplaced"]
 
 
 def test_after_a_resume_that_was_not_seen_repeats_do_not_pass():
@@ -273,6 +311,7 @@ def test_renumbered_ids_get_a_warning_at_once_and_no_report(num_samples):
 def test_the_rows_of_another_seed_pass_no_probe_of_the_rows():
     report = trained(tiny.model(), batch_at=lambda step: ids_at(step, FULL.replace(seed=1))).report()
     assert "none of this source's splits" in report.skipped["eval-data-trained"]
+    assert "eval-data-trained" in report.doubts
     assert report.skipped["data-repeated"] == report.skipped["eval-data-trained"]
 
 

@@ -204,7 +204,7 @@ def test_only_a_run_that_is_on_its_way_is_told_to_train_for_longer():
 @pytest.mark.slow
 def test_every_process_gets_the_same_report_and_the_figures_of_one_process(tmp_path):
     first, second = torchrun("torchrun_watch.py", tmp_path)
-    is_apart = {name: found == ["ranks-diverge"] for name, (found, *_) in first.items()}  # Then their scores differ.
+    is_apart = {name: "ranks-diverge (" in text for name, (*_, text) in first.items()}  # Then their scores differ.
     assert all(
         first[name][: 2 if apart else 3] == second[name][: 2 if apart else 3] for name, apart in is_apart.items()
     )

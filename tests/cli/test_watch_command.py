@@ -54,6 +54,37 @@ def test_a_fault_in_a_module_is_printed_as_json(folder):
     assert report["required"] == ["labels-shifted-twice"]
 
 
+SEVERAL = """
+import numpy as np, torch
+ids = torch.from_numpy(np.fromfile("data/train.bin", np.uint16).astype(np.int64)).view(-1, 32)
+def new_model():
+    return torch.nn.Sequential(torch.nn.Embedding(16, 16))
+teacher = new_model()
+for shift in (1, 0):
+    model = new_model()
+    optimizer = torch.optim.SGD(model.parameters())
+    for batch in ids[:48].split(16):
+        teacher(batch)
+        torch.nn.functional.cross_entropy(model(batch[:, :30]).mT, batch[:, shift : 30 + shift]).backward()
+        optimizer.step(), optimizer.zero_grad()
+"""
+
+
+def watch_here(code, folder, monkeypatch):
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
+    monkeypatch.setattr(sys, "argv", [])
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (folder / "train.py").write_text(code)
+    return main(["watch", "data", "train.py", "--allow", "rows-leak", "sees-future", "--my_flag"])
+
+
+def test_of_several_models_the_last_that_was_trained_is_judged(folder, capsys, monkeypatch):
+    assert watch_here(SEVERAL, folder, monkeypatch) == 1
+    printed = capsys.readouterr()
+    assert ("labels-not-shifted (proof)" in printed.out, "several models" in printed.err) == (True, True)
+    assert sys.argv == ["train.py", "--allow", "rows-leak", "sees-future", "--my_flag"]
+
+
 UNSEEN = """
 import torch
 model = torch.nn.Linear(2, 2)
@@ -75,11 +106,7 @@ print("The first step is over.")
     ids=["exits", "raises", "does nothing", "trains unseen"],
 )
 def test_a_script_that_trains_no_model_gets_no_report(code, status, message, folder, capsys, monkeypatch):
-    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
-    monkeypatch.setattr(sys, "argv", [])
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    (folder / "train.py").write_text(code)
-    assert main(["watch", "data", "train.py"]) == status
+    assert watch_here(code, folder, monkeypatch) == status
     printed = capsys.readouterr()
     assert (printed.out, message.format(folder / "train.py") in printed.err) == ("", True), printed.err
 

@@ -481,7 +481,7 @@ UNDECIDABLE = {
     "recurrent": {"cache-differs"},
     **dict.fromkeys(("caps the logits", "a temperature", "focal", "mean by row", "penalises all logits"), SCALE),
     **dict.fromkeys(("summed", "summed by row"), frozenset({"loss-misreported"})),
-    "a temperature in place": SCALE | {"labels-not-shifted", "labels-shifted-twice", "labels-dropped"},
+    "a temperature in place": SCALE - {"accumulation-biased"},
     "scores one token a row": {"labels-not-shifted", "labels-shifted-twice", "labels-dropped", "loss-misreported"},
     "eval mode without dropout": {"cache-differs"},
 }

@@ -46,7 +46,8 @@ class Training:
         self.max_norm = max_norm
         self.model = tiny.model(architecture, seed, num_hidden_layers=layers, **_dropout(architecture, dropout))
         self.model.to(torch.bfloat16 if precision == "bf16 weights" else torch.float32)
-        self.optimizer = torch.optim.AdamW(self.model.parameters(), rate)
+        decay = 0 if self.way == "no weight decay" else 0.01
+        self.optimizer = torch.optim.AdamW(self.model.parameters(), rate, weight_decay=decay)
         self.schedule = torch.optim.lr_scheduler.LinearLR(self.optimizer, 1, 0.1, steps)
         self.scaler = torch.GradScaler("cpu", enabled=self.way in ("a gradient scaler", "clips before unscaling"))
         body = self.model.base_model

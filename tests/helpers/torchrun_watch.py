@@ -4,7 +4,9 @@ import json
 import sys
 from contextlib import nullcontext
 from pathlib import Path
+from unittest.mock import patch
 
+import pytest
 import tiny
 import torch
 import torch.distributed as dist
@@ -13,6 +15,7 @@ from torch.distributed.fsdp import fully_shard
 from torch.nn.parallel import DistributedDataParallel
 
 import synthetic_zipf as sz
+from synthetic_zipf.checking.recording import processes
 from synthetic_zipf.training import TorchDataset, check, watch
 
 SOURCE = sz.Recall.tiny(vocab_size=64, num_eval_samples=50)
@@ -26,6 +29,7 @@ CASES = {
     "never averaged": ["ranks-diverge"],
     "other seeds": ["ranks-diverge"],
     "local steps, then an average": [],
+    "one rank then loads other weights": [],
 }
 UNWRAPPED = ("never averaged", "other seeds", "local steps, then an average")
 
@@ -74,6 +78,8 @@ def watched(kind, case):
         train(wrapped(model, kind) if is_late else model, case)
         for tensor in model.parameters() if case == "local steps, then an average" else ():
             average(tensor.data)
+        if case == "one rank then loads other weights" and kind == "DDP" and dist.get_rank():
+            model.module.load_state_dict(tiny.model(seed=1).state_dict())
     return run
 
 
@@ -90,8 +96,18 @@ def on_one_process():
     return run
 
 
+def refuse_what_would_wait_without_end():
+    if dist.get_rank() == 0:
+        with patch.object(processes, "_ROLL_CALL_SECONDS", 0), pytest.raises(ValueError, match="Not all of the 2"):
+            on_one_process()
+    dist.barrier()
+    with watch(tiny.model(), SOURCE) as run, pytest.raises(ValueError, match="after the block"):
+        run.save("never written")
+
+
 def main(folder):
     dist.init_process_group("gloo")
+    refuse_what_would_wait_without_end()
     runs = {(kind, case): watched(kind, case) for kind in ("DDP", "FSDP2") for case in CASES if case not in UNWRAPPED}
     runs |= {("unwrapped", case): watched("unwrapped", case) for case in UNWRAPPED}
     reports = {f"{kind}: {case}": run.report() for (kind, case), run in runs.items()}

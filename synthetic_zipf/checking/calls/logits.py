@@ -39,10 +39,13 @@ def logit_names(results: dict[str, Tensor], grid: Grid, min_size: int) -> list[s
     return names
 
 
-def likeliest_logits(results: dict[str, Tensor], min_size: int) -> str | None:
-    """The name of the first result that might be logits, by its last axis alone."""
-    names = _candidates(results)
-    return next((name for name in names if results[name].ndim > 1 and results[name].shape[-1] >= min_size), None)
+def likeliest_logits(results: dict[str, Tensor], grid: Grid, min_size: int) -> str | None:
+    """The name of the first result that might be logits, by its size alone. It is cheaper than `logit_names`."""
+    least = grid.rows * (grid.width - 1) * min_size
+    names = (name for name in _candidates(results) if results[name].ndim > 1)
+    return next(
+        (name for name in names if results[name].shape[-1] >= min_size and results[name].numel() >= least), None
+    )
 
 
 def _candidates(results: dict[str, Tensor]) -> list[str]:

@@ -13,7 +13,7 @@ from synthetic_zipf.checking.figures.table import StepTable
 from synthetic_zipf.foundations.refusals import brief
 from synthetic_zipf.parameters.numbers import check_whole
 
-_MAX_START = 2**62
+_MAX_START = 10**18
 
 _Pairs = dict[str, tuple[Any, Any]]
 """For each figure that is known in both runs at one step, its two values."""
@@ -34,14 +34,15 @@ _FIGURES = (
     _Figure("rows_digest", "Look at the sampler and its seed, and at where a resume takes up the data.", "rows"),
     _Figure(
         "weight_norm",
-        "Look at the seed of the initial weights, at what a resume loads, and at which tensors are frozen.",
+        "Look at the seed of the initial weights, at what a resume loads, at weight decay, and at what is frozen.",
         "weights",
         drifts=True,
     ),
     _Figure("learning_rate", "Look at the schedule: its length, how often it steps, and what a resume loads.", "rate"),
     _Figure(
         "loss_nats",
-        "So the forward pass or the labels differ. Dropout does that, unless the random state is the same.",
+        "So the forward pass or the labels differ, or an earlier update had the same norm and another direction. "
+        "Dropout makes the forward pass differ, unless the random state is the same.",
         "loss",
         drifts=True,
     ),
@@ -118,12 +119,14 @@ class _Drift:
     def __init__(self, rounding: float) -> None:
         self._rounding = rounding
         self._worst = 0.0
+        """Of all figures but the update, whose own noise moves nothing else."""
+        self._worst_update = 0.0
         self._steps_apart = 0
         self.steps_judged = 0
 
     @property
     def is_too_large(self) -> bool:
-        return self._worst > tolerances.MAX_DRIFT
+        return max(self._worst, self._worst_update) > tolerances.MAX_DRIFT
 
     def judge_step(self, pairs: _Pairs) -> set[str]:
         """The figures that differ by more than rounding explains."""
@@ -133,12 +136,17 @@ class _Drift:
             return jumps
         differences = {name: _difference(*pair) for name, pair in pairs.items()}
         limit = self._later_limit() if self._steps_apart else self._first_limit(differences.get("loss_nats"))
-        limits = dict.fromkeys(pairs, limit) | {"update_norm": max(limit, tolerances.MIN_UPDATE_JUMP)}
+        limits = dict.fromkeys(pairs, limit)
+        limits["update_norm"] = max(limit, tolerances.MIN_UPDATE_JUMP, tolerances.JUMP_FACTOR * self._worst_update)
+        limits["weight_norm"] = max(tolerances.WEIGHT_JUMP_SHARE * limit, self._worst_update)
+        jumps |= {name for name in pairs if differences[name] > limits[name]}
+
         self.steps_judged += 1
-        self._worst = max(self._worst, *differences.values())
-        if self._worst > 0:
+        self._worst_update = max(self._worst_update, differences.pop("update_norm", 0.0))
+        self._worst = max([self._worst, *differences.values()])
+        if self._worst or self._worst_update:
             self._steps_apart += 1
-        return jumps | {name for name in pairs if differences[name] > limits[name]}
+        return jumps
 
     def _first_limit(self, loss_difference: float | None) -> float:
         """For as long as the runs have been the same to the bit."""
@@ -172,15 +180,22 @@ def _parting(step: int, figure: _Figure, pairs: _Pairs) -> str:
     else:
         values = f"{figure.name} is {_both(*pairs[figure.name])}"
     earlier = [other for other in _FIGURES[: _FIGURES.index(figure)] if other.subject]
-    agreeing = [other.subject for other in earlier if other.name in pairs]
-    unknown = [other.subject for other in earlier if other.name not in pairs]
+    agreeing = [other.subject for other in earlier if other.name in pairs and _is_close(other, *pairs[other.name])]
+    unknown = [other.subject for other in earlier if other.subject not in agreeing]
     sentences = [f"They part at step {step}: {values}."]
     if agreeing:
         sentences.append(f"The {_in_words(agreeing)} agree.")
     sentences.append(figure.cause)
     if unknown:
-        sentences.append(f"The cause may also lie in the {_in_words(unknown)}, which could not be compared there.")
+        sentences.append(
+            f"The cause may also lie in the {_in_words(unknown)}, which could not be compared closely there."
+        )
     return " ".join(sentences)
+
+
+def _is_close(figure: _Figure, one: Any, other: Any) -> bool:
+    """A larger difference may pass for rounding, and still be the cause."""
+    return not figure.drifts or _difference(one, other) < tolerances.MIN_JUMP
 
 
 def _agreement(shared: range, drift: _Drift) -> str:
@@ -192,10 +207,10 @@ def _agreement(shared: range, drift: _Drift) -> str:
 
 
 def _both(one: float, other: float) -> str:
-    """With one more digit than it takes to show that they differ."""
+    """With enough digits to show that they differ."""
     if isinstance(one, int):
         return f"{one:,} against {other:,}"
-    digits = 1 + next((digits for digits in range(2, 17) if f"{one:.{digits}g}" != f"{other:.{digits}g}"), 17)
+    digits = 2 + math.ceil(-math.log10(_difference(one, other) or 1))
     return f"{one:.{digits}g} against {other:.{digits}g}"
 
 

@@ -78,12 +78,12 @@ class LogitsFinder:
     def _is_vocabulary_first(self, call: Call, output: Output) -> bool:
         """Whether a result's last axis is the positions. The vocabulary may be as long, so shorter rows are tried."""
         rows, width = call.ids.shape
-        if not _ends_with_axis(output, rows, width):
+        if not _ends_with_axis(output, rows, width, width):
             return False
         shorter = call.map(lambda _, tensor: tensor[:, :-1] if tensor.shape[1:] == (width,) else tensor)
         try:
             with self._replayer.mode(shorter):
-                return _ends_with_axis(self._replayer.run(shorter), rows, width - 1)
+                return _ends_with_axis(self._replayer.run(shorter), rows, width, width - 1)
         except MODEL_ERRORS:
             return False
 
@@ -129,7 +129,12 @@ def _with_convention(call: Call, **changes: Any) -> Call:
     return replace(call, convention=replace(call.convention, **changes))
 
 
-def _ends_with_axis(output: Output, rows: int, size: int) -> bool:
-    """Whether the first result with three axes is laid out in memory as (`rows`, anything, `size`)."""
+def _ends_with_axis(output: Output, rows: int, width: int, size: int) -> bool:
+    """Whether the first result with three axes is (`rows`, anything, `size`), in a way that `by_position` misses.
+
+    That function knows a transposed view, unless the vocabulary is as long as the call's `width`.
+    """
     first = next((tensor for tensor in tensors_in(output.returned).values() if tensor.ndim == 3), None)
-    return first is not None and first.shape[0] == rows and first.shape[2] == size and first.is_contiguous()
+    if first is None or (first.shape[0], first.shape[2]) != (rows, size):
+        return False
+    return first.is_contiguous() or first.shape[1] == width

@@ -30,7 +30,20 @@ def gradients_shrink_out_of_turn(steps: StepsView) -> Evidence | None:
             return evidence
         if not steps.is_sharded and (evidence := _between_micro_batches(step)):
             return evidence
-    return _after_the_step(steps)
+    if evidence := _after_the_step(steps):
+        return evidence
+    if not any(map(_may_be_clipped, steps.detailed)):
+        raise Skip("no clipping was seen between a backward pass and the optimizer's step")
+    return None
+
+
+def _may_be_clipped(step: Step) -> bool:
+    """Clipping by norm writes to the gradients even when it leaves them as they are."""
+    if step.update is None:
+        return False
+    unscaled = total_norm(step.passes[-1].norms_after) / step.update.loss_scale
+    has_shrunk = total_norm(step.update.norms) < tolerances.MAX_CLIPPED_FACTOR * unscaled
+    return has_shrunk or step.update.gradient_edits > 0
 
 
 def _before_unscaling(step: Step) -> Evidence | None:

@@ -1,5 +1,7 @@
 """A model must be trained as it was set up: in training mode, and with its embeddings tied if its config says so."""
 
+from torch import nn
+
 from synthetic_zipf.checking.probes.fault import Evidence, Fault
 from synthetic_zipf.checking.skip import Skip
 from synthetic_zipf.checking.views.model import ModelView
@@ -16,7 +18,8 @@ TRAINS_IN_EVAL_MODE = Fault(
 
 @TRAINS_IN_EVAL_MODE.probe(StepsView)
 def steps_are_taken_in_eval_mode(steps: StepsView) -> Evidence | None:
-    """A step is in evaluation mode if no layer was in training mode in any of its calls."""
+    """A step is in evaluation mode if no layer with weights or dropout was in training mode in any of its
+    calls."""
     if not steps.count:
         raise Skip("no whole step of an optimizer was seen")
     in_eval_mode = steps.steps_in_eval_mode
@@ -43,6 +46,8 @@ def embeddings_are_two_tensors(model: ModelView) -> Evidence | None:
     embeddings = model.tied_embeddings()
     if embeddings is None or embeddings[0] is embeddings[1]:
         return None
+    if not all(isinstance(tensor, nn.Parameter) for tensor in embeddings):
+        raise Skip("an adapter computes the embeddings, which hides whether they are tied")
     if not any(tensor.requires_grad for tensor in embeddings):
         raise Skip("the embeddings are two tensors, but both are frozen")
     return Evidence("config.tie_word_embeddings is True, but the input and output embeddings are two tensors.")

@@ -10,7 +10,8 @@ RANKS_DIVERGE = Fault(
     cure="Wrap the complete model in DistributedDataParallel, call that wrapper and not its .module, and take each "
     "step's last micro-batch outside no_sync(). Give every process the same learning rate and optimizer state.",
     not_reported="Shards. Local steps that end on an average. Tensors that differ from the start and get different "
-    "gradients, while the rest agree, are a note: they may be shards of your own.",
+    "gradients, while the rest agree, are a note: they may be shards of your own. So are weights that one process "
+    "loads after its steps.",
     lies_in="loop",
 )
 
@@ -29,6 +30,9 @@ def weights_differ_between_processes(steps: StepsView) -> Evidence | None:
         return None
     text = f"The {len(processes)} processes end with different values in {listed(apart)}"
     if any(len({sums[name].first for sums in processes}) == 1 for name in apart):
+        if steps.processes_kept_in_step:
+            cure = "Load a checkpoint or averaged weights in every process, or in none."
+            return Evidence(f"{text}, though every step updated them alike.", cure=cure, is_note=True)
         return Evidence(f"{text}.")
     if _gradients_agree(steps, apart):
         cure = "Begin with the same weights in every process: seed them alike, or broadcast those of rank 0."

@@ -195,6 +195,5 @@ def _is_divided_later(step: StepLoss, factor: float) -> bool:
     """Whether the loop divided the gradients by `factor` itself, after the backward passes."""
     if abs(step.gradient_factor * factor - 1) < tolerances.DIVISION_LEEWAY:
         return True
-    # Clipping afterwards hides the factor. But then the gradients have been edited once more than usual.
-    usual_edits = 1 if step.update.loss_scale == 1 else 2  # Clipping, and unscaling.
-    return step.update.gradient_edits > usual_edits and step.gradient_factor < 1
+    # Clipping afterwards hides the factor. But then the gradients have been edited twice. Unscaling is not counted.
+    return step.update.gradient_edits > 1 and step.gradient_factor < 1

@@ -21,10 +21,14 @@ UPDATES_LOST = Fault(
 
 @UPDATES_LOST.probe(StepsView)
 def steps_change_nothing(steps: StepsView) -> Evidence | None:
-    """It is a fault if all groups have the rate 0 for 16 steps in a row, or for 50 at the start. After 50 steps,
-    each tensor that had a gradient and a rate must have changed."""
+    """It is a fault if 16 steps in a row change no weight, or have the rate 0 in all groups. At the start it takes
+    50. After 50 steps, each tensor that had a gradient and a rate must have changed."""
     if stall := _longest_stall(steps):
-        return Evidence(f"The learning rate is 0 from step {stall[0]} to step {stall[-1]}, of {steps.count} steps.")
+        where = f"from step {stall[0]} to step {stall[-1]}, of {len(steps.rates)} steps"
+        if (steps.rates[stall] == 0).all():
+            return Evidence(f"The learning rate is 0 {where}.")
+        cure = "Look for a learning rate so low that updates round away, or a gradient scaler that skips every step."
+        return Evidence(f"No weight changes {where}.", cure=cure)
     if not steps.held_tensors:
         raise Skip("no optimizer that holds the weights took a step")
     if steps.count < tolerances.LONG_RUN_STEPS:
@@ -44,14 +48,17 @@ def steps_change_nothing(steps: StepsView) -> Evidence | None:
 
 
 def _longest_stall(steps: StepsView) -> range:
-    """The longest stretch of steps at the rate 0, if that is too long for a schedule to mean it."""
+    """The longest stretch of steps that changed nothing, if that is too long for a schedule to mean it."""
     is_stalled = steps.rates == 0
-    is_stalled[: len(steps.update_norms)] &= ~(steps.update_norms > 0)  # Some optimizers do not use their rate.
+    # The update is known only for the first steps. There it decides, since some optimizers do not use their rate.
+    known = np.flatnonzero(~np.isnan(steps.update_norms[: len(is_stalled)]))
+    is_stalled[known] = steps.update_norms[known] == 0
     stalls, start = [], 0
     for value, alike in groupby(is_stalled.tolist()):
         stretch = range(start, start + len(list(alike)))
         least = tolerances.LONG_RUN_STEPS if start == 0 else tolerances.MIN_STALLED_STEPS
-        if value and len(stretch) >= least:
+        is_warm_up = start == 0 and steps.rates[stretch[-1]] > steps.rates[0]
+        if value and len(stretch) >= least and not is_warm_up:
             stalls.append(stretch)
         start = stretch.stop
     return max(stalls, key=len, default=range(0))

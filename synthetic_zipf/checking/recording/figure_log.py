@@ -14,7 +14,7 @@ from synthetic_zipf.checking.model.precision import FLOAT32_ROUNDING, coarsest_r
 from synthetic_zipf.checking.model.weights import device_of, has_unmarked_shards
 from synthetic_zipf.checking.recording.norms import StepNorms
 from synthetic_zipf.checking.recording.record import StepFigures
-from synthetic_zipf.checking.recording.trainable import TrainableTensors
+from synthetic_zipf.checking.recording.trainable import TrainableTensors, ids_in
 from synthetic_zipf.checking.rows.ledger import TABULATED_STEPS
 from synthetic_zipf.checking.torch_internals import pending_loss_scale, running_loss_scale
 
@@ -87,17 +87,20 @@ class FigureLog:
         self._add("returned_losses", loss.float() * gradient.detach())
 
     def note_gradients(self, optimizer: Optimizer) -> None:
-        """Of several optimizers, the first counts."""
-        if self._has_reached_optimizer:
-            return
-        self._has_reached_optimizer = True
-        if "returned_losses" in self._latest:
+        """Of the tensors that it holds. Those of another optimizer may not have been unscaled yet."""
+        if "returned_losses" in self._latest and not self._has_reached_optimizer:
             self._latest["returned_losses"] /= running_loss_scale()
-        if self._norms is not None and (totals := self._norms.gradient_totals()) is not None:
+        self._has_reached_optimizer = True
+        if self._norms is not None and (totals := self._norms.gradient_totals(ids_in(optimizer.param_groups))):
             squares, sizes = totals
             if (scale := pending_loss_scale(optimizer)) != 1:
                 squares, sizes = squares / scale**2, sizes / scale
-            self._latest.update(gradient_squares=squares, gradient_sums=sizes)
+            self._add("gradient_squares", squares)
+            self._add("gradient_sums", sizes)
+
+    def note_skipped_step(self) -> None:
+        self._latest.pop("returned_losses", None)  # It is still multiplied by a scale that we did not see.
+        self.note_update()
 
     def note_update(self) -> None:
         """Call it whenever the step has changed weights. The last time counts."""

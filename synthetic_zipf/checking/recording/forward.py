@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch import Tensor
 
-from synthetic_zipf.checking.calls.call import Call
+from synthetic_zipf.checking.calls.call import Call, Grid
 from synthetic_zipf.checking.loss.fit import LossReading
 from synthetic_zipf.checking.loss.live import LiveReader
 from synthetic_zipf.checking.recording.record import MicroBatch
@@ -15,6 +15,7 @@ from synthetic_zipf.checking.torch_internals import in_place_edits
 
 @dataclass(slots=True)
 class Forward:
+    grid: Grid
     rows: BatchRows | None
     """For the ledger. None once they have been given to it."""
     call: Call | None

@@ -5,7 +5,7 @@ shards, so that the mean over the processes is the sum over the whole model.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -24,7 +24,7 @@ class StepNorms:
     """Measures one step of some trainable tensors. Make it before they change."""
 
     def __init__(self, tensors: Sequence[Tensor]) -> None:
-        self._tensors = tensors
+        self._tensors = self._uncounted = tensors
         self._device = tensors[0].device
         self._share = min(1, MAX_COPIED_WEIGHTS / max(1, sum(map(Tensor.numel, tensors))))
         self._is_plain = self._share == 1 and all(map(self._is_ordinary, tensors))
@@ -35,9 +35,13 @@ class StepNorms:
         """Call it before they change."""
         return _sum_of_squares(self._before) if self._is_plain else self._squares_of(self._tensors)
 
-    def gradient_totals(self) -> tuple[Tensor, Tensor] | None:
-        """Their squares, and the sum of their absolute values. In a large model, that sum is from a sample."""
-        gradients = [gradient for tensor in self._tensors if (gradient := tensor.grad) is not None]
+    def gradient_totals(self, held: Container[int]) -> tuple[Tensor, Tensor] | None:
+        """Of the tensors whose ids are in `held`, and which no earlier call counted.
+
+        It gives their squares, and the sum of their absolute values. In a large model, that sum is from a sample.
+        """
+        gradients = [tensor.grad for tensor in self._uncounted if id(tensor) in held and tensor.grad is not None]
+        self._uncounted = [tensor for tensor in self._uncounted if id(tensor) not in held]
         if not gradients:
             return None
         if self._is_plain and not any(gradient.is_sparse for gradient in gradients):

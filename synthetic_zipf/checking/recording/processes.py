@@ -1,6 +1,7 @@
 """Joins the records of a distributed run, so that every process reaches the same verdict by the same calls."""
 
 import pickle
+import time
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -8,12 +9,14 @@ import torch
 import torch.distributed as dist
 
 from synthetic_zipf.checking.recording.record import MicroBatch, Record
+from synthetic_zipf.checking.skip import Refusal
 from synthetic_zipf.checking.torch_internals import default_store
 
 T = TypeVar("T")
 
 _CHUNK_BYTES = 1 << 22
 """A TCP store takes at most 8 MiB in one value."""
+_ROLL_CALL_SECONDS, _POLL_SECONDS = 30, 0.01
 
 
 class Processes:
@@ -28,11 +31,25 @@ class Processes:
         if dist.is_available() and dist.is_initialized():
             self._store = default_store()
             self.rank, self.count = dist.get_rank(), dist.get_world_size()
+            self._store.set(f"synthetic_zipf/present/{self.rank}", "")
+
+    def call_roll(self) -> None:
+        """Raises a `Refusal` if some process is not watched, since the others would wait for it without end."""
+        keys = [f"synthetic_zipf/present/{rank}" for rank in range(self.count)]
+        deadline = time.monotonic() + _ROLL_CALL_SECONDS
+        while self.count > 1 and not self._store.check(keys):
+            if time.monotonic() > deadline:
+                raise Refusal(
+                    f"Not all of the {self.count} processes are watched. Enter the block in each. For a script that "
+                    "starts its own processes, start them with torchrun instead."
+                )
+            time.sleep(_POLL_SECONDS)
 
     def gather(self, item: T) -> list[T]:
         """Every process must call this. Each gets the items of all, in the order of their ranks."""
         if self.count == 1:
             return [item]
+        self.call_roll()
         store = self._store
         turn = store.add(f"synthetic_zipf/turns/{self.rank}", 1)
         keys = [f"synthetic_zipf/{turn}/{rank}" for rank in range(self.count)]

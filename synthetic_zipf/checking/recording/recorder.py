@@ -24,7 +24,7 @@ from synthetic_zipf.checking.recording.late_edits import LateEditLog
 from synthetic_zipf.checking.recording.optimizer_log import OptimizerLog
 from synthetic_zipf.checking.recording.processes import Processes
 from synthetic_zipf.checking.recording.record import MAX_LOGGED_STEPS, Record
-from synthetic_zipf.checking.recording.silent_updates import SilentUpdates
+from synthetic_zipf.checking.recording.silent_updates import SilentUpdates, SkippedSteps
 from synthetic_zipf.checking.recording.step_log import StepLog
 from synthetic_zipf.checking.recording.trainable import TrainableTensors
 from synthetic_zipf.checking.rows.ledger import BatchRows, Ledger, copy_of_rows
@@ -60,13 +60,14 @@ class Recorder:
     ) -> None:
         self._model, self._source, self._after_first_step = unwrapped(model), source, after_first_step
         self._min_logits = min_logits(source)
-        self._leaves = [module for module in self._model.modules() if not any(module.children())]
+        self._layers = _layers_that_show_mode(self._model)
         self._hooks = Hooks(model, self)
         self._tensors = TrainableTensors(self._model)
         self._steps = StepLog(self._tensors)
         self._figures = FigureLog(self._model, self._tensors)
         self._optimizers = OptimizerLog()
         self._silent_updates = SilentUpdates(self._tensors, self._optimizers)
+        self._skipped = SkippedSteps()
         self._late_edits = LateEditLog()
         self._ledger = Ledger(source)
         self._evaluation_ledger: Ledger | None = None
@@ -110,7 +111,7 @@ class Recorder:
 
     def _end(self) -> None:
         self._late_edits.release()
-        self._end_step_if_weights_changed()
+        self._end_silent_step()
 
     def record(self) -> Record:
         """The record so far. It does not raise, since the end of a user's `with` block calls it."""
@@ -123,10 +124,10 @@ class Recorder:
                 held_tensors=frozenset(self._held_tensors),
                 tensors_with_rate=frozenset(self._tensors_with_rate),
                 checksums=(self._tensors.checksums(),),
-                rates=self._optimizers.rates(self._steps.count),
+                rates=self._optimizers.rates(self._number),
                 steps_in_eval_mode=tuple(self._steps_in_eval_mode),
                 late_edits=tuple(self._late_edits.edits),
-                figures=(self._figures.figures(self._steps.count),),
+                figures=(self._figures.figures(self._number),),
                 has_optimizer=not self._optimizers.is_empty,
                 optimizer_starts=tuple(self._optimizers.starts),
                 seen_rows=(self._ledger.seen_rows(),),
@@ -136,6 +137,11 @@ class Recorder:
             )
         except Exception:
             return Record(error=traceback.format_exc())
+
+    @property
+    def _number(self) -> int:
+        """The current step as the loop counts it. `StepLog` leaves out the steps that a gradient scaler skips."""
+        return self._steps.count + self._skipped.count
 
     @property
     def _awaits_first_gradient(self) -> bool:
@@ -152,15 +158,15 @@ class Recorder:
                 self._is_time_major = is_time_major(self._source, call.ids)
             if not sharded_modules(self._model):
                 self._tensors.refresh()
-        self._end_step_if_weights_changed()
+        self._end_silent_step()
         self._announce_first_step()
         if not self._step_has_gradient:
             self._note_leftover_gradient()
         self._steps.calls += 1
         call = call.as_time_major() if self._is_time_major else call
         copy = copy_of_call(call) if self._steps.wants_detail else None
-        is_in_eval_mode = not any(module.training for module in self._leaves)
-        self._forward = Forward(copy_of_rows(call), copy, is_in_eval_mode)
+        is_in_eval_mode = not any(module.training for module in self._layers)
+        self._forward = Forward(call.grid, copy_of_rows(call), copy, is_in_eval_mode)
 
     def before_evaluation(self, call: Call) -> None:
         if self._is_time_major is None:  # Training has not begun.
@@ -168,7 +174,7 @@ class Recorder:
         call = call.as_time_major() if self._is_time_major else call
         if call.grid.width > 1:  # Otherwise it generates text.
             self._evaluation_ledger = self._evaluation_ledger or Ledger(self._source)
-            self._evaluation_ledger.add(copy_of_rows(call), self._steps.count)
+            self._evaluation_ledger.add(copy_of_rows(call), self._number)
 
     def after_call(self, returned: Any) -> None:
         forward, self._forward = self._forward, None
@@ -182,8 +188,8 @@ class Recorder:
         if forward.call is not None:
             forward.readers = live_readers(self._model, forward.call, results, self._min_logits)
             forward.readings = dict.fromkeys(forward.readers)  # Keeps the order of the results.
-        logits_name = likeliest_logits(results, self._min_logits)
-        if logits_name is not None and self._figures.wants_logits(self._steps.count, results[logits_name].shape[-1]):
+        logits_name = likeliest_logits(results, forward.grid, self._min_logits)
+        if logits_name is not None and self._figures.wants_logits(self._number, results[logits_name].shape[-1]):
             forward.keep(logits_name, results[logits_name])
         loss_name = next((name for name, tensor in results.items() if tensor.ndim == 0), None)
         if loss_name is not None and not self._figures.has_read_logits:
@@ -212,11 +218,11 @@ class Recorder:
 
     def _on_first_gradient(self, forward: Forward, rows: BatchRows) -> None:
         if not self._step_has_gradient:
-            self._figures.begin_step(self._steps.count)
+            self._figures.begin_step(self._number)
             self._step_has_gradient = True
             self._step_is_in_eval_mode = True  # Until a call is not.
         self._step_is_in_eval_mode &= forward.is_in_eval_mode
-        self._ledger.add(rows, self._steps.count)
+        self._ledger.add(rows, self._number)
         forward.rows = None
         if forward.call is not None and self._steps.wants_detail:
             (self._backward or self._begin_backward()).forwards.append(forward)
@@ -229,7 +235,8 @@ class Recorder:
 
     def _end_backward(self, backward: _Backward) -> None:
         self._backward = None
-        self._steps.add_pass([forward.as_batch() for forward in backward.forwards], backward.norms_before)
+        added = self._steps.add_pass([forward.as_batch() for forward in backward.forwards], backward.norms_before)
+        self._skipped.note_pass(added.norms_after)
 
     def _drop_failed_backward(self) -> None:
         """A backward pass that raised never reports its end. A loop may catch the error and go on."""
@@ -251,7 +258,7 @@ class Recorder:
         follows_another = bool(self._steps.updated) and not self._step_has_gradient and not has_closure
         is_inside_backward = self._silent_updates.are_inside_backward
         checksum = None if follows_another or is_inside_backward else self._tensors.checksum_of_sample()
-        self._optimizers.note_step(optimizer, self._steps.count, checksum)
+        self._optimizers.note_step(optimizer, self._number, checksum)
         if not has_closure and not is_inside_backward:  # A closure has yet to compute the gradient.
             self._note_gradients(optimizer)
 
@@ -259,7 +266,7 @@ class Recorder:
         if not self._optimizers.knows(optimizer):
             return
         if self._silent_updates.are_inside_backward:  # One tensor at a time, which ends no step.
-            self._optimizers.note_rate(optimizer, self._steps.count)
+            self._optimizers.note_rate(optimizer, self._number)
             return
         if self._step_has_gradient:
             # If the model was sharded inside the block, the first step measured tensors that FSDP had replaced.
@@ -273,6 +280,7 @@ class Recorder:
     def _announce_first_step(self) -> None:
         if self._steps.count and not self._has_announced_first_step:
             self._has_announced_first_step = True
+            self.processes.call_roll()
             self._after_first_step(Record(steps=self._steps.steps()))
 
     def _note_step_without_call(self) -> None:
@@ -292,7 +300,7 @@ class Recorder:
         self._held_tensors |= held
         if not held <= self._tensors_with_rate:
             self._tensors_with_rate |= self._tensors.held_in(g for g in optimizer.param_groups if g.get("lr") != 0)
-        if (step := self._steps.count - 1) >= 0:
+        if (step := self._number - 1) >= 0:
             self._optimizers.note_rate(optimizer, step)
             self._figures.note_update()
             if self._last_step_was_detailed:
@@ -307,8 +315,17 @@ class Recorder:
         self._steps.end_step(is_manual=is_manual)
         self._step_has_gradient = False
 
-    def _end_step_if_weights_changed(self) -> None:
-        if not self._silent_updates.has_updated(after_gradient=self._step_has_gradient):
-            return
-        self._figures.note_update()
-        self._end_step(is_manual=True)
+    def _end_silent_step(self) -> None:
+        if self._silent_updates.has_updated(after_gradient=self._step_has_gradient):
+            self._figures.note_update()
+            self._end_step(is_manual=True)
+        if self._skipped.has_scaler_moved_on() and self._step_has_gradient:
+            self._figures.note_skipped_step()
+            self._skipped.count += 1
+            self._step_has_gradient = False
+
+
+def _layers_that_show_mode(model: nn.Module) -> list[nn.Module]:
+    """A wrapper and its loss may stay in training mode, while the model inside them does not."""
+    leaves = [module for module in model.modules() if not list(module.children())]
+    return [leaf for leaf in leaves if isinstance(leaf, nn.Dropout) or list(leaf.parameters())] or [model]

@@ -48,12 +48,13 @@ class StepLog:
         if len(self._uncleared) < _UNCLEARED_STEPS:
             self._is_chosen = True
 
-    def add_pass(self, batches: Iterable[MicroBatch], norms_before: Floats) -> None:
+    def add_pass(self, batches: Iterable[MicroBatch], norms_before: Floats) -> BackwardPass:
         """Call it as a backward pass ends."""
         backward = BackwardPass(tuple(batches), norms_before, self._tensors.gradient_norms())
         self._edits_after_pass = self._tensors.gradient_edits()
         step = self._current or Step(self.count, self._tensors.names, self.updated, self._follows_manual_update, ())
         self._current = replace(step, passes=(*step.passes, backward))
+        return backward
 
     def note_gradients(self, optimizer: Optimizer) -> None:
         """Notes the gradients that an optimizer gets. Of several optimizers, the first counts."""

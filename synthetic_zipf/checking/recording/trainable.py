@@ -60,12 +60,12 @@ class TrainableTensors:
 
     def shares_any_with(self, optimizer: torch.optim.Optimizer) -> bool:
         """Frozen tensors count too."""
-        held = _ids_in(optimizer.param_groups)
+        held = ids_in(optimizer.param_groups)
         return any(id(tensor) in held for tensor in (*self._model.parameters(), *self._unlisted.values()))
 
     def held_in(self, groups: Iterable[dict[str, Any]]) -> set[str]:
         """The names of those in some of an optimizer's `param_groups`."""
-        held = _ids_in(groups)
+        held = ids_in(groups)
         return {name for name, tensor in self._tensors.items() if id(tensor) in held}
 
     def largest_has_gradient(self) -> bool:
@@ -109,7 +109,7 @@ class TrainableTensors:
         }
 
 
-def _ids_in(groups: Iterable[dict[str, Any]]) -> set[int]:
+def ids_in(groups: Iterable[dict[str, Any]]) -> set[int]:
     return {id(tensor) for group in groups for tensor in group["params"]}
 
 

@@ -10,7 +10,7 @@ from synthetic_zipf.checking.model.replayer import Replayer
 from synthetic_zipf.checking.recording.record import Record
 from synthetic_zipf.checking.rows.layout_finder import LayoutFinder
 from synthetic_zipf.checking.rows.origin import Origin, origin_of
-from synthetic_zipf.checking.skip import Skip
+from synthetic_zipf.checking.skip import Doubt, Skip
 from synthetic_zipf.checking.views.history import History
 from synthetic_zipf.checking.views.loss_reader import LossReader
 from synthetic_zipf.checking.views.losses import LossView
@@ -22,7 +22,9 @@ from synthetic_zipf.checking.views.steps import StepsView
 from synthetic_zipf.sources.documents.boundaries import Mask
 from synthetic_zipf.sources.language import LanguageSource
 
-_NOT_THE_SOURCE = "the batches are in none of this source's splits, so give watch the source that they came from"
+_NOT_THE_SOURCE = (
+    "the batches are in none of this source's splits, so pass the source that they came from, and keep its ids"
+)
 
 View = TypeVar("View", ModelView, LossView, StepsView, RowsView)
 
@@ -34,7 +36,7 @@ class Views:
     model: ModelView
     losses: LossView | str
     steps: StepsView | str
-    rows: RowsView | str
+    rows: RowsView | str | Doubt
 
     def has(self, kind: type[Any]) -> bool:
         return isinstance(self._by_kind[kind], kind)
@@ -43,7 +45,7 @@ class Views:
         """Raises `Skip` if that view is missing."""
         view = self._by_kind[kind]
         if not isinstance(view, kind):
-            raise Skip(view)
+            raise view if isinstance(view, Doubt) else Skip(view)
         return view
 
     @property
@@ -72,7 +74,7 @@ def build_views(replayer: Replayer, source: LanguageSource, record: Record, *, t
     steps = StepsView.of(record, model, replayer.model) if record.steps or record.held_tensors else record.why_no_steps
     if not record.steps:
         return Views(model, record.why_no_steps, steps, record.why_no_steps)
-    rows = RowsView.of(record, source, replayer.model) if _may_be_from(source, record) else _NOT_THE_SOURCE
+    rows = RowsView.of(record, source, replayer.model) if _may_be_from(source, record) else Doubt(_NOT_THE_SOURCE)
     losses = LossView.of(record, source, replayer.model, reader, layouts)
     if not losses.batches:
         return Views(model, "no cross-entropy of the model's logits was seen in the gradient", steps, rows)

@@ -44,8 +44,7 @@ class RowsView:
             evaluated=record.evaluated_rows,
             optimizer_starts=record.optimizer_starts,
             # check reads a Trainer's first epoch, however far it has trained.
-            follows_unseen_steps=not record.trainer
-            and any(s.step == 0 and s.has_history for s in record.optimizer_starts),
+            follows_unseen_steps=not record.trainer and any(start.has_history for start in record.optimizer_starts[:1]),
             epoch_rows=trainer.dataset_rows or source.num_samples,
             is_epoch_known=bool(trainer.dataset_rows),
             draws_each_index_once=trainer.draws_each_index_once,

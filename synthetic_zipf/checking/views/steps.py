@@ -33,6 +33,8 @@ class StepsView:
     """The highest learning rate of each step, or NaN."""
     update_norms: Floats
     """Of the first steps, or NaN."""
+    processes_kept_in_step: bool
+    """Whether every step is known to have made an update of the very same size in all processes."""
     steps_in_eval_mode: tuple[int, ...]
     late_edits: tuple[LateEdit, ...]
     is_sharded: bool
@@ -48,6 +50,8 @@ class StepsView:
     @classmethod
     def of(cls, record: Record, model: ModelView, module: nn.Module) -> "StepsView":
         replicas = [{name: sums[name] for name in sums if not sums[name].is_shard} for sums in record.checksums]
+        known = min(len(figures.update_squares) for figures in record.figures) if record.figures else 0
+        update_squares = [figures.update_squares[:known] for figures in record.figures] or [np.zeros(0)]
         return cls(
             detailed=record.steps,
             count=record.step_count,
@@ -58,7 +62,8 @@ class StepsView:
             changed_tensors=record.changed_tensors,
             checksums=tuple({} if has_unmarked_shards(module) else sums for sums in replicas),
             rates=record.rates,
-            update_norms=np.sqrt(record.figures[0].update_squares) if record.figures else np.zeros(0),
+            update_norms=np.sqrt(np.mean(update_squares, axis=0)),
+            processes_kept_in_step=known == len(record.rates) > 1 and bool((np.ptp(update_squares, axis=0) == 0).all()),
             steps_in_eval_mode=record.steps_in_eval_mode,
             late_edits=record.late_edits,
             is_sharded=bool(sharded_modules(module)),
