@@ -187,6 +187,9 @@ def confirm(code, model):
         case "weights-not-trained":
             model.train()(**rows, use_cache=False).loss.backward()
             return any(tensor.requires_grad and tensor.grad is None for tensor in model.parameters())
+        case "weights-untied":
+            embeddings = model.get_input_embeddings(), model.get_output_embeddings()
+            return model.config.tie_word_embeddings and len({layer.weight.data_ptr() for layer in embeddings}) == 2
         case "non-finite":
             model.train()(**rows, use_cache=False).loss.backward()
             return not all(tensor.grad.isfinite().all() for tensor in model.parameters() if tensor.grad is not None)

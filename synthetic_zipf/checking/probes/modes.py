@@ -34,8 +34,9 @@ def steps_are_taken_in_eval_mode(steps: StepsView) -> Evidence | None:
 WEIGHTS_UNTIED = Fault(
     "weights-untied",
     summary="The model's config ties the input and output embeddings, and they are two tensors.",
-    cure="Call model.tie_weights() after replacing, loading or moving either, and before building the optimizer. To "
-    "train them apart, set config.tie_word_embeddings = False, or loading the model may drop the output embeddings.",
+    cure="Call model.tie_weights() after replacing, loading or moving either, and before building the optimizer. It "
+    "ties what the class lists in _tied_weights_keys. To train them apart, set config.tie_word_embeddings = False, or "
+    "loading the model may drop the output embeddings.",
     lies_in="model",
 )
 
