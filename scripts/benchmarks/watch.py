@@ -24,7 +24,14 @@ def distilgpt2():
 # The model, the source, the rows of a batch, the steps of a run, the pairs of runs, and the target.
 CASES = {
     "One-layer Llama of width 32, 32 x 32": (partial(llama, 32, 32, 1), sz.Recall.tiny(), 32, 300, 15, 1 / 5),
-    "Four-layer Llama of width 256, 16 x 128": (partial(llama, 1000, 256, 4), sz.Recall(), 16, 40, 3, 1 / 20),
+    "Four-layer Llama of width 256, 16 x 128": (
+        partial(llama, 1000, 256, 4),
+        sz.Recall(vocab_size=1000),
+        16,
+        40,
+        3,
+        1 / 20,
+    ),
     "distilgpt2, 4 x 128": (distilgpt2, sz.Recall(vocab_size=50_257), 4, 24, 3, 1 / 20),
 }
 

@@ -10,6 +10,7 @@ from synthetic_zipf.checking.calls.call import Grid
 from synthetic_zipf.checking.calls.logits import by_position
 from synthetic_zipf.checking.calls.tensors import floats
 from synthetic_zipf.checking.loss.fit import Candidate, LossReading, fit_gradient
+from synthetic_zipf.checking.loss.totals import CHUNK_LOGITS
 
 _SAMPLED_IDS = 14
 """Three unknowns need only a few of the vocabulary's columns."""
@@ -29,7 +30,8 @@ def read_at_logits(logits: Tensor, gradient: Tensor, grid: Grid, *, is_intact: b
     sample = torch.linspace(0, vocab_size - 1, min(vocab_size, _SAMPLED_IDS), device=scores.device).long()
     columns = torch.cat([likely_targets, sample.expand(grid.rows, grid.width, -1)], -1)
     ids = columns.cpu().numpy()
-    normalisers = torch.stack([row.float().logsumexp(-1, keepdim=True) for row in scores])  # By row, to save memory.
+    chunks = scores.split(max(1, CHUNK_LOGITS // scores[0].numel()))
+    normalisers = torch.cat([chunk.float().logsumexp(-1, keepdim=True) for chunk in chunks])
     log_softmax = floats(scores.gather(-1, columns)) - floats(normalisers)
 
     reading = fit_gradient(

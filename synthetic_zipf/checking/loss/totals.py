@@ -9,7 +9,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-_CHUNK_LOGITS = 1 << 22
+CHUNK_LOGITS = 1 << 20
+"""A softmax takes this many at a time, to save memory."""
 
 
 class LossTotals(NamedTuple):
@@ -29,10 +30,10 @@ class LossTotals(NamedTuple):
 
 def loss_totals(logits: Tensor, gradient: Tensor) -> LossTotals:
     """The vocabulary must be the last axis. Neither tensor may need a gradient of its own."""
-    if logits.numel() <= _CHUNK_LOGITS:
+    if logits.numel() <= CHUNK_LOGITS:
         return _totals(logits, gradient)
     size = logits.shape[-1]
-    scores, gradients = (x.reshape(-1, size).split(max(1, _CHUNK_LOGITS // size)) for x in (logits, gradient))
+    scores, gradients = (x.reshape(-1, size).split(max(1, CHUNK_LOGITS // size)) for x in (logits, gradient))
     return reduce(LossTotals.plus, map(_totals, scores, gradients))
 
 

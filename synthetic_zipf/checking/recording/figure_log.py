@@ -48,7 +48,7 @@ class FigureLog:
         """The figures of that step so far."""
         self._norms: StepNorms | None = None
         self._has_reached_optimizer = False
-        self._can_measure = True
+        self._can_measure = self._is_on_one_device = True
         self._rounding = FLOAT32_ROUNDING
         self.has_read_logits = False
         """Until then, the loss that the model returns stands in. A fused or compiled loss hides the logits."""
@@ -57,6 +57,7 @@ class FigureLog:
         """`dtypes` are those of the tensors that it made."""
         self._rounding = coarsest_rounding(dtypes, device_of(self._model))
         self._can_measure = not has_unmarked_shards(self._model)
+        self._is_on_one_device = len({tensor.device for tensor in self._model.parameters()}) == 1
 
     def wants_logits(self, step: int, vocab_size: int) -> bool:
         """It wants all of the first few, so that a resumed run has a loss at some step where the unbroken one does."""
@@ -131,7 +132,10 @@ class FigureLog:
         if not self._latest or self._step >= TABULATED_STEPS:
             return
         filler = next(iter(self._latest.values()))
+        values = [self._latest.get(name, filler) for name in _NAMES]
         if self._table is None:
             self._table = torch.zeros(self._is_known.shape, dtype=torch.float32, device=filler.device)
         self._is_known[self._step] = [name in self._latest for name in _NAMES]
-        self._table[self._step] = torch.stack([self._latest.get(name, filler).to(filler.device) for name in _NAMES])
+        if not self._is_on_one_device:
+            values = [value.to(filler.device) for value in values]
+        self._table[self._step] = torch.stack(values)

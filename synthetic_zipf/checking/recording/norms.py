@@ -17,7 +17,7 @@ MAX_COPIED_WEIGHTS = 1 << 22
 """The update is measured on a copy of the weights. Of a model with more, only a share is copied."""
 _SMALL_TENSOR = 1 << 12
 """A tensor up to this size is always copied whole."""
-_MAX_DOT_TERMS = 1 << 15
+_MAX_DOT_TERMS, _ROW_TERMS = 1 << 15, 1 << 10
 
 
 class StepNorms:
@@ -92,5 +92,9 @@ def _widened(numbers: Tensor) -> Tensor:
 
 
 def _sum_of_squares(numbers: Tensor) -> Tensor:
-    # A dot product is faster, but it adds its terms in a row, and loses digits if there are many.
-    return numbers.dot(numbers) if len(numbers) <= _MAX_DOT_TERMS else numbers.square().sum()
+    """In parts, since a dot product of millions of terms loses digits, and squaring them first takes fresh memory."""
+    if len(numbers) <= _MAX_DOT_TERMS:
+        return numbers.dot(numbers)
+    whole = len(numbers) - len(numbers) % _ROW_TERMS
+    by_row = torch.linalg.vector_norm(numbers[:whole].view(-1, _ROW_TERMS), dim=1)
+    return _sum_of_squares(by_row) + _sum_of_squares(numbers[whole:])
