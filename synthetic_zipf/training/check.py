@@ -1,7 +1,6 @@
 """`watch`, `check` and `compare`: is this training pipeline right?"""
 
 from collections.abc import Iterable
-from functools import partial
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Self
 
@@ -13,7 +12,7 @@ from synthetic_zipf.checking.figures.table import StepTable
 from synthetic_zipf.checking.judge import Criteria, judge
 from synthetic_zipf.checking.model.refusals import causal_model, language_source
 from synthetic_zipf.checking.model.weights import device_of
-from synthetic_zipf.checking.recording.processes import shared_record
+from synthetic_zipf.checking.recording.processes import Processes, shared_record
 from synthetic_zipf.checking.recording.record import Record
 from synthetic_zipf.checking.recording.recorder import Recorder
 from synthetic_zipf.checking.report import Report
@@ -37,7 +36,8 @@ class Run:
     def __init__(self, model: torch.nn.Module, source: Source) -> None:
         self._source = language_source(source)
         self._model = causal_model(model, self._source)
-        self._recorder = Recorder(model, self._source, partial(refuse_first_step, self._model, self._source))
+        self._processes = Processes()
+        self._recorder = Recorder(model, self._source, self._after_first_step, self._processes.find)
         self._final_record: Record | None = None
 
     def __enter__(self) -> Self:
@@ -75,16 +75,19 @@ class Run:
         """Writes `steps` as JSON, for `compare`."""
         self._table().save(path)
 
+    def _after_first_step(self, record: Record) -> None:
+        self._processes.call_roll()
+        refuse_first_step(self._model, self._source, record)
+
     def _table(self) -> StepTable:
-        if self._final_record is None and self._recorder.processes.count > 1:
+        if self._final_record is None and self._processes.count > 1:
             raise ValueError("With several processes, use steps, save and plot after the block, and not inside it.")
         record = self._record()
         refuse_failed_record(record)
         return step_table(record, self._source, self._model)
 
     def _record(self) -> Record:
-        recorder = self._recorder
-        return self._final_record or shared_record(recorder.record(), recorder.processes, device_of(self._model))
+        return self._final_record or shared_record(self._recorder.record(), self._processes, device_of(self._model))
 
 
 def compare(a: Run | str | PathLike[str], b: Run | str | PathLike[str], *, start: int = 0) -> Comparison:

@@ -22,7 +22,6 @@ from synthetic_zipf.checking.recording.graph import Graph
 from synthetic_zipf.checking.recording.hooks import Hooks
 from synthetic_zipf.checking.recording.late_edits import LateEditLog
 from synthetic_zipf.checking.recording.optimizer_log import OptimizerLog
-from synthetic_zipf.checking.recording.processes import Processes
 from synthetic_zipf.checking.recording.record import MAX_LOGGED_STEPS, Record
 from synthetic_zipf.checking.recording.silent_updates import SilentUpdates, SkippedSteps
 from synthetic_zipf.checking.recording.step_log import StepLog
@@ -52,13 +51,18 @@ class Recorder:
     optimizer, or it steps inside the backward pass, a change in the weights ends a step.
 
     `after_first_step` gets a record of that step alone, also if none of its calls was seen. It may raise a `Refusal`
-    into the loop.
+    into the loop. `find_processes` is called now and then, since a loop may set up its process group at any time.
     """
 
     def __init__(
-        self, model: nn.Module, source: LanguageSource, after_first_step: Callable[[Record], None] = lambda _: None
+        self,
+        model: nn.Module,
+        source: LanguageSource,
+        after_first_step: Callable[[Record], None] = lambda _: None,
+        find_processes: Callable[[], None] = lambda: None,
     ) -> None:
         self._model, self._source, self._after_first_step = unwrapped(model), source, after_first_step
+        self._find_processes = find_processes
         self._min_logits = min_logits(source)
         self._layers = _layers_that_show_mode(self._model)
         self._hooks = Hooks(model, self)
@@ -71,7 +75,6 @@ class Recorder:
         self._late_edits = LateEditLog()
         self._ledger = Ledger(source)
         self._evaluation_ledger: Ledger | None = None
-        self.processes = Processes()
 
         # Of the run.
         self._is_time_major: bool | None = None
@@ -104,7 +107,7 @@ class Recorder:
         self._forward = self._backward = None
 
     def _begin(self) -> None:
-        self.processes.find()
+        self._find_processes()
         if not self._step_has_gradient:
             self._tensors.refresh()
             self._had_gradients_at_start = self._tensors.any_has_gradient()
@@ -153,7 +156,7 @@ class Recorder:
         self._drop_failed_backward()
         self._late_edits.release()
         if self._awaits_first_gradient:
-            self.processes.find()
+            self._find_processes()
             if self._steps.calls < _CALLS_THAT_SHOW_ORIENTATION:
                 self._is_time_major = is_time_major(self._source, call.ids)
             if not sharded_modules(self._model):
@@ -280,7 +283,6 @@ class Recorder:
     def _announce_first_step(self) -> None:
         if self._steps.count and not self._has_announced_first_step:
             self._has_announced_first_step = True
-            self.processes.call_roll()
             self._after_first_step(Record(steps=self._steps.steps()))
 
     def _note_step_without_call(self) -> None:
@@ -311,7 +313,7 @@ class Recorder:
             self._steps_in_eval_mode.append(self._steps.count)
         self._last_step_was_detailed = self._steps.wants_detail
         if self._last_step_was_detailed:
-            self.processes.find()
+            self._find_processes()
         self._steps.end_step(is_manual=is_manual)
         self._step_has_gradient = False
 
