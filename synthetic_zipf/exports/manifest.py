@@ -14,6 +14,7 @@ from pydantic import BaseModel, Field, field_validator
 
 from synthetic_zipf.exports.checksums import Checksum
 from synthetic_zipf.foundations.refusals import brief
+from synthetic_zipf.foundations.versioned_json import parse_versioned
 
 MANIFEST = "synthetic-zipf.manifest.json"
 CARD = "README.md"
@@ -35,16 +36,8 @@ class Stored(BaseModel):
 
     @classmethod
     def parse(cls, content: bytes, where: str) -> Self:
-        try:
-            data = json.loads(content)
-            if (version := data["format_version"]) <= cls.newest_format:
-                return cls.model_validate(data)
-        except (KeyError, RecursionError, TypeError, ValueError) as error:
-            at = f" at line {error.lineno}" if isinstance(error, json.JSONDecodeError) else ""
-            raise ValueError(
-                f"{where} is damaged{at}, or was not written by synthetic-zipf: restore it, or use a new folder."
-            ) from None
-        raise ValueError(f"{where} has format version {brief(version)}: upgrade synthetic-zipf to open it.")
+        otherwise = "was not written by synthetic-zipf: restore it, or use a new folder."
+        return parse_versioned(cls, content, where, newest_format=cls.newest_format, otherwise=otherwise)
 
     def to_bytes(self) -> bytes:
         return (json.dumps({"format_version": self.newest_format, **self.model_dump()}, indent=1) + "\n").encode()

@@ -1,6 +1,5 @@
 """A run's figures, step by step, and the JSON file that holds them."""
 
-import json
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
@@ -9,7 +8,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from synthetic_zipf.foundations.atomic_files import replacing
-from synthetic_zipf.foundations.refusals import brief
+from synthetic_zipf.foundations.versioned_json import parse_versioned
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -76,15 +75,8 @@ class StepTable(BaseModel):
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> "StepTable":
         content = Path(path).expanduser().read_bytes()
-        try:
-            data = json.loads(content)
-            if (version := data["format_version"]) <= FORMAT_VERSION:
-                return cls.model_validate(data)
-        except (KeyError, RecursionError, TypeError, ValueError):
-            raise ValueError(
-                f"{path} is damaged, or is not a saved run: give a file from run.save() or from watch --save."
-            ) from None
-        raise ValueError(f"{path} has format version {brief(version)}: upgrade synthetic-zipf to open it.")
+        otherwise = "is not a saved run: give a file from run.save() or from watch --save."
+        return parse_versioned(cls, content, str(path), newest_format=FORMAT_VERSION, otherwise=otherwise)
 
 
 def output_path(path: str | os.PathLike[str]) -> Path:

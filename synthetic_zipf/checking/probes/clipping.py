@@ -8,7 +8,7 @@ from synthetic_zipf.checking import tolerances
 from synthetic_zipf.checking.probes.fault import Evidence, Fault
 from synthetic_zipf.checking.recording.record import Step
 from synthetic_zipf.checking.skip import Skip
-from synthetic_zipf.checking.views.accumulation import total_norm
+from synthetic_zipf.checking.views.accumulation import norm_after_backward, total_norm
 from synthetic_zipf.checking.views.steps import StepsView
 
 CLIPPING_MISPLACED = Fault(
@@ -41,7 +41,7 @@ def _may_be_clipped(step: Step) -> bool:
     """Clipping by norm writes to the gradients even when it leaves them as they are."""
     if step.update is None:
         return False
-    unscaled = total_norm(step.passes[-1].norms_after) / step.update.loss_scale
+    unscaled = norm_after_backward(step, step.update.loss_scale)
     has_shrunk = total_norm(step.update.norms) < tolerances.MAX_CLIPPED_FACTOR * unscaled
     return has_shrunk or step.update.gradient_edits > 0
 
@@ -50,7 +50,7 @@ def _before_unscaling(step: Step) -> Evidence | None:
     if step.update is None or step.update.loss_scale <= 1:
         return None
     scale, given = step.update.loss_scale, total_norm(step.update.norms)
-    unscaled = total_norm(step.passes[-1].norms_after) / scale
+    unscaled = norm_after_backward(step, scale)
     is_clipped = np.isfinite(unscaled) and 0 < given < tolerances.MAX_CLIPPED_FACTOR * unscaled
     is_usual_only_if_scaled = given < tolerances.MIN_CLIPPING_NORM <= given * scale
     if not (is_clipped and is_usual_only_if_scaled):

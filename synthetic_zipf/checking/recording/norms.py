@@ -18,6 +18,7 @@ MAX_COPIED_WEIGHTS = 1 << 22
 _SMALL_TENSOR = 1 << 12
 """A tensor up to this size is always copied whole."""
 _MAX_DOT_TERMS, _ROW_TERMS = 1 << 15, 1 << 10
+"""A longer vector than the first is summed in rows as long as the second."""
 
 
 class StepNorms:

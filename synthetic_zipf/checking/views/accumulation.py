@@ -13,6 +13,11 @@ def total_norm(norms: Floats) -> float:
     return float(np.linalg.norm(np.maximum(norms, 0)))
 
 
+def norm_after_backward(step: Step, loss_scale: float) -> float:
+    """The norm of a step's whole gradient as its last backward pass left it, without a gradient scaler's scale."""
+    return total_norm(step.passes[-1].norms_after) / loss_scale
+
+
 def counted_batches(step: Step, *, is_sharded: bool) -> list[MicroBatch]:
     """The micro-batches whose gradient was still there at the end of the step."""
     passes = step.passes[_first_pass_after_clearing(step) :]

@@ -15,7 +15,7 @@ from synthetic_zipf.checking.loss.fit import LossReading
 from synthetic_zipf.checking.model.weights import sharded_modules
 from synthetic_zipf.checking.recording.record import MicroBatch, Record, Step, TrainerFacts, Update
 from synthetic_zipf.checking.rows.layout_finder import LayoutFinder
-from synthetic_zipf.checking.views.accumulation import counted_batches, total_norm, wasted_batches
+from synthetic_zipf.checking.views.accumulation import counted_batches, norm_after_backward, total_norm, wasted_batches
 from synthetic_zipf.checking.views.loss_reader import LossReader, live_reading
 from synthetic_zipf.sources.documents.boundaries import Mask
 from synthetic_zipf.sources.language import LanguageSource
@@ -161,7 +161,7 @@ def _step_loss(
         by_process.append(losses)
     first = of_processes[0]
     assert first.update is not None
-    after_backward = total_norm(first.passes[-1].norms_after) / first.update.loss_scale
+    after_backward = norm_after_backward(first, first.update.loss_scale)
     gradient_factor = total_norm(first.update.norms) / after_backward if after_backward else 0.0
     distinct = len({batch.call.ids.tobytes() for batch in first.batches})
     idle_calls = max(0, first.calls - len(first.batches))

@@ -50,8 +50,10 @@ class StepsView:
     @classmethod
     def of(cls, record: Record, model: ModelView, module: nn.Module) -> "StepsView":
         replicas = [{name: sums[name] for name in sums if not sums[name].is_shard} for sums in record.checksums]
-        known = min(len(figures.update_squares) for figures in record.figures) if record.figures else 0
+        known = min((len(figures.update_squares) for figures in record.figures), default=0)
         update_squares = [figures.update_squares[:known] for figures in record.figures] or [np.zeros(0)]
+        knows_every_update = known == len(record.rates) and known > 1
+        updates_are_alike = bool((np.ptp(update_squares, axis=0) == 0).all())
         return cls(
             detailed=record.steps,
             count=record.step_count,
@@ -63,7 +65,7 @@ class StepsView:
             checksums=tuple({} if has_unmarked_shards(module) else sums for sums in replicas),
             rates=record.rates,
             update_norms=np.sqrt(np.mean(update_squares, axis=0)),
-            processes_kept_in_step=known == len(record.rates) > 1 and bool((np.ptp(update_squares, axis=0) == 0).all()),
+            processes_kept_in_step=knows_every_update and updates_are_alike,
             steps_in_eval_mode=record.steps_in_eval_mode,
             late_edits=record.late_edits,
             is_sharded=bool(sharded_modules(module)),
