@@ -20,11 +20,13 @@ from .loading.load import get_dataset_config_names as get_dataset_config_names
 from .loading.load import load_dataset as load_dataset
 from .loading.load import load_dataset_builder as load_dataset_builder
 from .sources.base import Source as Source
+from .sources.configs.chat import Chat as Chat
 from .sources.configs.classification import Classification as Classification
 from .sources.configs.markov import Markov as Markov
 from .sources.configs.recall import Recall as Recall
 from .sources.configs.reviews.domain_text import DomainText as DomainText
 from .sources.configs.zipf import Zipf as Zipf
+from .sources.text.tiny import tiny_tokenizer as tiny_tokenizer
 from .sources.text.tokenizer import tokenizer_params as tokenizer_params
 
 __version__: str

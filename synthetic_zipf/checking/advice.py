@@ -8,6 +8,7 @@ from synthetic_zipf.checking.views.build import Views
 from synthetic_zipf.checking.views.history import History
 from synthetic_zipf.checking.views.losses import LossView
 from synthetic_zipf.checking.views.steps import StepsView
+from synthetic_zipf.sources.configs.chat_documents import ChatDocuments
 
 
 def advice(report: Report, views: Views, *, trained: bool | None) -> str:
@@ -28,7 +29,8 @@ def advice(report: Report, views: Views, *, trained: bool | None) -> str:
             "look for a softmax before it, or a reshape in place of a transpose."
         )
     last_loss = views.model.history.losses[-1][1] if views.model.history.losses else math.inf
-    if last_loss < report.loss_nats - tolerances.MIN_OVERFIT_NATS:
+    # In chat, the training loss also covers the template's tokens, which cost nothing.
+    if last_loss < report.loss_nats - tolerances.MIN_OVERFIT_NATS and not isinstance(source, ChatDocuments):
         return (
             f"No fault was found, but the training loss was only {last_loss:.2f} nats. So the model has learnt too few "
             "rows by heart, or its batches hold other ids than the source's, or training used other weights than these."

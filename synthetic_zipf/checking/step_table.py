@@ -7,6 +7,7 @@ from synthetic_zipf.checking.figures.table import Column, Columns, StepTable
 from synthetic_zipf.checking.recording.record import Record
 from synthetic_zipf.checking.views.rows import rows_of_processes
 from synthetic_zipf.sampling.draws import Floats
+from synthetic_zipf.sources.configs.chat_documents import ChatDocuments
 from synthetic_zipf.sources.language import LanguageSource
 
 
@@ -24,7 +25,7 @@ def step_table(record: Record, source: LanguageSource, model: nn.Module) -> Step
     with np.errstate(invalid="ignore"):  # A step may score no token.
         losses = mean("loss_sums") / mean("loss_tokens") if has_logits else mean("returned_losses")
     return StepTable(
-        floor_nats=source.metrics()["loss_floor_nats"],
+        floor_nats=None if isinstance(source, ChatDocuments) else source.metrics()["loss_floor_nats"],
         step_count=max(record.step_count, len(record.rates)),
         rounding=max(figures.rounding for figures in record.figures),
         loss_from="logits" if has_logits else "model",

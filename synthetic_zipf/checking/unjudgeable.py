@@ -7,6 +7,7 @@ import torch.distributed as dist
 from torch import nn
 
 from synthetic_zipf.checking.calls.tensors import ahead
+from synthetic_zipf.checking.model.refusals import no_conversations
 from synthetic_zipf.checking.model.replayer import Replayer
 from synthetic_zipf.checking.model.weights import has_unmarked_shards, sharded_modules
 from synthetic_zipf.checking.recording.record import MicroBatch, Record
@@ -15,9 +16,13 @@ from synthetic_zipf.checking.skip import Refusal
 from synthetic_zipf.checking.views.build import build_views
 from synthetic_zipf.checking.views.loss_reader import ReadBatch, live_reading
 from synthetic_zipf.checking.views.other_tasks import refuse_other_tasks
+from synthetic_zipf.sources.configs.chat_documents import ChatDocuments
 from synthetic_zipf.sources.language import LanguageSource
 
-_REMEDY = "Pass the source that they came from. A script that numbers its own vocabulary must keep the source's ids."
+_REMEDY = (
+    "Pass the source that they came from. A script that numbers its own vocabulary must keep the source's ids, and "
+    "one that tokenises text must use the source's tokenizer=."
+)
 _OTHER_IDS = (
     "The batches are not this source's rows, and do not have its frequencies, so its floor does not hold for them. "
     f"{_REMEDY}"
@@ -30,6 +35,7 @@ _FIRST_ROWS_NOT_FOUND = (
 
 def refuse_record(model: nn.Module, source: LanguageSource, record: Record) -> None:
     refuse_failed_record(record)
+    _refuse_other_tokenizer(source, record)
     if record.batches and has_other_ids(source, [batch.call.ids for batch in record.batches]):
         raise Refusal(_OTHER_IDS)
     if sharded_modules(model) and not dist.is_initialized():
@@ -53,6 +59,7 @@ def refuse_first_step(model: nn.Module, source: LanguageSource, record: Record) 
     if not record.batches:
         return
     refuse_other_tasks(type(model).__name__, record.batches)
+    _refuse_other_tokenizer(source, record)
     if may_have_other_ids(source, [batch.call.ids for batch in record.batches]):
         # Only a warning, since some loops warm up on made-up tokens.
         warnings.warn(_FIRST_ROWS_NOT_FOUND, stacklevel=1)
@@ -68,6 +75,13 @@ def refuse_first_step(model: nn.Module, source: LanguageSource, record: Record) 
         raise
     except Exception:  # The loop may be in a state that allows no replay. The report will try again.
         return
+
+
+def _refuse_other_tokenizer(source: LanguageSource, record: Record) -> None:
+    if not isinstance(source, ChatDocuments) or not record.batches:
+        return
+    if not any(len(source.conversations(batch.call.ids)) for batch in record.batches):
+        raise no_conversations()
 
 
 def _looks_like_next_token_training(batch: MicroBatch) -> bool:

@@ -14,8 +14,9 @@ from synthetic_zipf.cli.parser import Parser, Subcommand
 
 _SUMMARIES = {
     "show": "Print a config's parameters, figures and rows, or list a folder.",
+    "rows": "Print a split as JSON Lines or plain text.",
     "export": "Write Parquet and a card that datasets.load_dataset reads.",
-    "export-bin": "Write flat token files for nanoGPT, OLMo-core and Megatron.",
+    "export-bin": "Write flat token files for nanoGPT, Megatron, llm.c and others.",
     "verify": "Check that the exported files in a folder are intact.",
     "remove": "Delete one exported config from a folder.",
     "publish": "Put an export on the Hugging Face Hub.",

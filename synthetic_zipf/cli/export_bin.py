@@ -12,6 +12,12 @@ def add_arguments(parser: Subcommand) -> None:
     configs = [name for name, config in SOURCES.items() if issubclass(config, LanguageSource)]
     parser.add_operand("config", ", ".join(configs))
     parser.add_operand("folder", "a local folder, created if missing")
+    parser.add_argument(
+        "--format",
+        default="megatron",
+        metavar="NAME",
+        help="megatron (the default; also for nanoGPT and OLMo-core), npy, or llmc (for llm.c and modded-nanogpt)",
+    )
     add_flags(parser, configs)
 
 
@@ -20,6 +26,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     from synthetic_zipf.exports.flat.export_bin import export_bin
 
-    record = export_bin(source, arguments.folder)
+    record = export_bin(source, arguments.folder, format=arguments.format)
     print(f"{source.config_name}: {record.summary()}")
-    print(f"For OLMo-core, which may guess another type, set dtype={record.unsigned_dtype}.")
+    if record.format == "megatron":
+        print(f"For OLMo-core, which may guess another type, set dtype={record.unsigned_dtype}.")

@@ -15,7 +15,13 @@ _FLAG_OPTIONS: dict[str, dict[str, Any]] = {
     "one": {"metavar": "N"},
     "many": {"metavar": "ITEM", "nargs": "+", "action": "extend"},
 }
-_METAVARS = {"curve": "RANK:WEIGHT", "excluded_token_ids": "ID", "tokenizer": "NAME_OR_PATH", "domains": "NAME_OR_FILE"}
+_METAVARS = {
+    "style": "STYLE",
+    "curve": "RANK:WEIGHT",
+    "excluded_token_ids": "ID",
+    "tokenizer": "NAME_OR_PATH",
+    "domains": "NAME_OR_FILE",
+}
 
 
 def add_flags(parser: Subcommand, names: Collection[str] = SOURCES) -> None:
@@ -35,6 +41,7 @@ def add_flags(parser: Subcommand, names: Collection[str] = SOURCES) -> None:
             f"{'default' if len(having) == len(names) else ', '.join(having)}: {default}"
             for default, having in defaults.items()
         )
+        parameter = next(iter(by_config.values()))
         options = dict(_FLAG_OPTIONS[parameter.flag_words])
         if parameter.name in _METAVARS:
             options["metavar"] = _METAVARS[parameter.name]

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from synthetic_zipf.entropy.columns import ColumnBatch
 from synthetic_zipf.entropy.containers import batches
+from synthetic_zipf.entropy.texts import STRINGS, holds_text, is_text, texts
 from synthetic_zipf.entropy.value_types import arrow_array, is_arrow, is_missing, is_numeric_array
 from synthetic_zipf.entropy.word_ids import WordNumbering
 from synthetic_zipf.foundations.user_arrays import integer_array
@@ -19,8 +20,7 @@ from synthetic_zipf.sampling.draws import Indices
 from synthetic_zipf.sources.documents.boundaries import Mask, continues_document, real_tokens
 
 _BLOCK_TOKENS = 1 << 18
-_STRINGS = (pa.string(), pa.large_string(), pa.string_view())
-_CAST_TO_STRINGS = (*_STRINGS, pa.binary(), pa.large_binary(), pa.binary_view(), pa.null())
+_CAST_TO_STRINGS = (*STRINGS, pa.binary(), pa.large_binary(), pa.binary_view(), pa.null())
 _TEXT_AND_IDS = "The input mixes text and token ids: measure one or the other."
 
 
@@ -114,22 +114,13 @@ def _words_or_rows(data: Any) -> Iterator[Block | FlatRows]:
     words = WordNumbering()
     types_seen = set()
     for batch in batches(data):
-        part = _word_block(batch, words) if is_text(batch) else FlatRows.of(batch)
+        part = _word_block(batch, words) if holds_text(batch) else FlatRows.of(batch)
         if not len(part.ids):
             continue
         types_seen.add(type(part))
         if len(types_seen) > 1:  # Word number 5 and token id 5 would be counted as the same token.
             raise ValueError(_TEXT_AND_IDS)
         yield part
-
-
-def is_text(batch: ColumnBatch) -> bool:
-    """Whether a batch holds text: by its column's name if that is `text` or `input_ids`, and otherwise by its cells."""
-    if batch.name in ("text", "input_ids") or is_numeric_array(batch.values):
-        return batch.name == "text"
-    if is_arrow(batch.values):
-        return arrow_array(batch.values).type in _STRINGS
-    return any(isinstance(cell, str) for cell in batch.values)
 
 
 def _packed_positions(rows: NDArray[Any], documents: NDArray[Any], documents_per_row: NDArray[Any]) -> Indices:
@@ -192,10 +183,10 @@ def _flatten_arrow(column: pa.Array, name: str) -> tuple[NDArray[Any], NDArray[A
 
 def _word_block(batch: ColumnBatch, words: WordNumbering) -> Block:
     try:
-        texts = _arrow_texts(batch.values)
-        if texts.type not in _CAST_TO_STRINGS:
+        strings = _arrow_texts(batch.values if is_text(batch) and not batch.extra else texts(batch))
+        if strings.type not in _CAST_TO_STRINGS:
             raise pa.ArrowTypeError
-        ids, rows = words.encode(texts.cast(pa.large_string()))
+        ids, rows = words.encode(strings.cast(pa.large_string()))
     except pa.ArrowException:
         if batch.name is None:
             raise ValueError(_TEXT_AND_IDS) from None

@@ -1,6 +1,7 @@
 """Which columns of a table are read, and the batch of rows that they give."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 _LAYOUT = ("attention_mask", "position_ids", "seq_lengths")
@@ -78,6 +79,12 @@ class WantedColumns(NamedTuple):
 
     options: Sequence[str]
     extra: Sequence[str] = ()
+    partners: Mapping[str, str] = MappingProxyType({})
+    """For an option that holds only the start of each text, the column that holds the rest."""
+
+    def extra_for(self, name: str) -> Sequence[str]:
+        """The columns that are read together with the option `name`."""
+        return (self.partners[name], *self.extra) if name in self.partners else self.extra
 
     def first_in(self, names: Any) -> str | None:
         """The first of `options` that is in `names`, if any."""
@@ -92,13 +99,14 @@ class WantedColumns(NamedTuple):
         name = self.first_in(names)
         if name is None:
             raise NoSuchColumnError(self.options, names)
-        for column in (name, *self.extra):
+        extra = self.extra_for(name)
+        for column in (name, *extra):
             if column not in names:
                 raise NoSuchColumnError([column], names)
             if names.count(column) > 1:
                 raise ValueError(f"Several columns are named {column}: keep one.")
         if not name.endswith("input_ids") and "input_ids" in names:
-            return ChosenColumns(name, {}, self.extra)  # The mask belongs to input_ids, not to this column.
+            return ChosenColumns(name, {}, extra)  # The mask belongs to input_ids, not to this column.
         # `decoder_input_ids` goes with `decoder_attention_mask`, and so on.
         prefix = name.removesuffix("input_ids") if name.endswith("input_ids") else ""
-        return ChosenColumns(name, {role: prefix + role for role in _LAYOUT if prefix + role in names}, self.extra)
+        return ChosenColumns(name, {role: prefix + role for role in _LAYOUT if prefix + role in names}, extra)

@@ -38,7 +38,7 @@ from synthetic_zipf.foundations.refusals import brief
 from synthetic_zipf.foundations.user_arrays import IGNORE_INDEX
 from synthetic_zipf.sources.base import Source
 
-_TOKENS_OR_TEXT = WantedColumns(("input_ids", "text"))
+_TOKENS_OR_TEXT = WantedColumns(("input_ids", "text", "messages", "prompt"), partners={"prompt": "completion"})
 _ROWS_PER_FETCH = 64  # For a torch dataset that can fetch several rows in one call.
 _ROWS_AND_SINGLE_IDS = "The input mixes rows and single ids: pass one or the other."
 

@@ -22,9 +22,11 @@ _NO_TOKENS = "There are no tokens to measure: the input is empty, or every posit
 def measure(data: Any, max_tokens: int | None = None) -> dict[str, Any]:
     """The entropy of the tokens in `data`, alone and given the previous token, and how they repeat.
 
-    `data` is an array or a tensor of token ids; a dict, table or dataset with `input_ids` or `text`; or any iterable of
-    rows, texts or batches. Pass padded rows with their `attention_mask`, and packed rows with their `position_ids`. A
-    `DatasetDict` gives one result per split. Both entropies are biased low on a small sample, the second far more so.
+    `data` is an array or a tensor of token ids; a dict, table or dataset with `input_ids`, `text`, `messages`, or
+    `prompt` and `completion`; or any iterable of rows, texts or batches. Pass padded rows with their `attention_mask`,
+    and packed rows with their `position_ids`.
+
+    A `DatasetDict` gives one result per split. Both entropies are biased low on a small sample, the second far more.
 
     >>> measured = sz.measure({"input_ids": [[5, 6, 5, 6, 0]], "attention_mask": [[1, 1, 1, 1, 0]]})
     >>> measured["tokens"], measured["unigram_entropy_bits"], measured["repeated_share"][1]

@@ -49,7 +49,7 @@ class RecordReader:
 
         name = self._name or self._wanted.options[0]
         layout = WantedColumns([name]).choose({name, *keys}).layout if self._name else {}
-        return _batches_by_layout(records, ChosenColumns(name, layout, self._wanted.extra))
+        return _batches_by_layout(records, ChosenColumns(name, layout, self._wanted.extra_for(name)))
 
     def check_columns_were_found(self) -> None:
         """Raises `NoSuchColumnError` if no record so far has had a wanted column."""
@@ -64,6 +64,8 @@ class RecordReader:
         """
         if self._name is None:
             self._name = best
+            if best and best in self._wanted.partners:
+                self._extra_not_found.add(self._wanted.partners[best])
             return
         is_better = self._wanted.first_in((self._name, best)) != self._name
         if is_better and any(record.get(best) is not None for record in records):

@@ -56,6 +56,7 @@ def export(
         raise ValueError("executor is a Dask client: pass client.get_executor(pure=False).")
 
     target = ExportFolder(folder)
+    target.refuse_name_of_a_file()
     schema, planned = shard_schema(source), plan_shards(source)
     row_bytes = bytes_per_row(source, schema)
     estimates = {shard.file: shard.estimate(row_bytes) for shard in planned}

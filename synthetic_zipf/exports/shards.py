@@ -20,6 +20,7 @@ from synthetic_zipf.sources.base import Source
 _SMALL_SHARD_TOKENS, _ENOUGH_SHARDS = 1 << 23, 64
 _LARGE_SHARD_TOKENS, _MAX_SHARDS = 1 << 27, 2048
 
+_TEXTS = ("text", "prompt", "completion")
 _SAMPLE_TOKENS = 1 << 18
 _RECORD_SUFFIX = f".v{SHARD_VERSION}"  # The suffix of the file that holds a staged shard's size and checksum.
 
@@ -122,7 +123,7 @@ def bytes_per_row(source: Source, schema: pa.Schema) -> float:
 def _writer(sink: Any, schema: pa.Schema) -> pq.ParquetWriter:
     # Ids use PLAIN encoding, because DuckDB 1.x, which the Hub runs, and Spark 3.5 cannot read BYTE_STREAM_SPLIT
     # integers. Dictionary encoding and statistics help only for short values that repeat, such as labels.
-    scalars = [field.name for field in schema if not pa.types.is_list(field.type) and field.name != "text"]
+    scalars = [field.name for field in schema if not pa.types.is_list(field.type) and field.name not in _TEXTS]
     return pq.ParquetWriter(
         sink,
         schema,

@@ -5,7 +5,8 @@ import re
 
 from synthetic_zipf.exports.card.content import card_lists
 from synthetic_zipf.exports.checksums import Checksum, damaged
-from synthetic_zipf.exports.flat.record import FILES, FlatRecord
+from synthetic_zipf.exports.flat.formats import FORMATS
+from synthetic_zipf.exports.flat.record import FlatRecord
 from synthetic_zipf.exports.folder import ExportFolder
 from synthetic_zipf.exports.manifest import CARD, FINGERPRINT, MANIFEST, Manifest
 from synthetic_zipf.exports.ownership import SECOND_CARD
@@ -25,7 +26,8 @@ def verify(folder: str | os.PathLike[str]) -> Manifest:
     manifest, flat = read_records(export)
     listed: dict[str, Checksum] = {**manifest.files(), **(flat.files if flat else {})}
     problems = [f"{damage}: {file}" for file, damage in damaged(export.path, listed).items()]
-    problems += [f"stray: {file}" for file in FILES if flat and file not in listed and (export.path / file).exists()]
+    flat_files = FORMATS[flat.format].files if flat else []
+    problems += [f"stray: {file}" for file in flat_files if file not in listed and (export.path / file).exists()]
     problems += [f"stray: {SECOND_CARD}"] if manifest.configs and (export.path / SECOND_CARD).exists() else []
     readme = export.readme() if manifest.configs else None
     for name, entry in manifest.configs.items():

@@ -18,6 +18,7 @@ from synthetic_zipf.foundations.refusals import not_allowed
 
 # One slash is enough, since `Path` turns "s3://" into "s3:/". A single letter before the colon is a Windows drive.
 _URL = re.compile(r"[A-Za-z][\w+.:-]+:[/\\]")
+_TEXT_FILE = re.compile(r"\.(jsonl?|ndjson|txt|[ct]sv)(\.(gz|zst|bz2|xz))?$", re.IGNORECASE)
 _SPARE_BYTES = 1 << 20
 
 _logger = logging.getLogger(__name__)
@@ -39,6 +40,14 @@ class Workspace:
         self.state = self.path / ".synthetic-zipf"
         self.scratch = self.state / "scratch" / uuid.uuid4().hex
         """Holds this run's partial files. Its name is unique, so a worker that can see it has the right folder."""
+
+    def refuse_name_of_a_file(self) -> None:
+        """Whoever names a new folder `rows.jsonl` expects a file."""
+        if _TEXT_FILE.search(self.path.name) and not self.path.is_dir():
+            raise ValueError(
+                f"{self.path.name} looks like a file, but this writes a folder. For JSON Lines, run "
+                "`synthetic-zipf rows CONFIG > FILE`; with --plain, that gives text."
+            )
 
     @contextmanager
     def locked(self, check: Callable[[], None]) -> Iterator[None]:

@@ -17,10 +17,10 @@ from datasets.utils import tqdm
 from synthetic_zipf.entropy.blocks import FlatRows
 from synthetic_zipf.entropy.columns import ColumnBatch, NoSuchColumnError, WantedColumns, listing
 from synthetic_zipf.entropy.containers import batches
+from synthetic_zipf.entropy.texts import holds_text, texts
 from synthetic_zipf.fitting.decoding import ENCODING_ADVICE, as_text, check_is_text, checked_encoding
 from synthetic_zipf.fitting.formats import CorpusFile, find_files
 from synthetic_zipf.fitting.readers import read_table
-from synthetic_zipf.fitting.texts import holds_text, texts
 from synthetic_zipf.sampling.draws import Indices
 
 PIECE_LENGTH = 1 << 14

@@ -13,9 +13,9 @@ import datasets
 import pyarrow as pa
 from datasets.builder import Key
 
-from synthetic_zipf.foundations.refusals import not_allowed, unknown
 from synthetic_zipf.foundations.threads import thread_count
 from synthetic_zipf.loading import cache
+from synthetic_zipf.loading.choices import chosen_names, cuts_padding
 from synthetic_zipf.loading.description import describe
 from synthetic_zipf.loading.source_tokenizer import resolve_source
 from synthetic_zipf.loading.stream import ShardTables
@@ -70,9 +70,9 @@ class SyntheticZipf(datasets.ArrowBasedBuilder, datasets.GeneratorBasedBuilder):
             raise ValueError(f"name={name!r} is another way to say config_name: give only one.")
         chosen = config_name if name is None else name
         self.source = resolve_source(self.DEFAULT_CONFIG_NAME if chosen is None else chosen, params, token)
-        self._columns = _chosen_names("column", columns, list(self.source.columns()))
-        self._cuts_padding = _cuts_padding(self.source, self._columns, padded)
-        splits = _chosen_names("split", splits, list(self.source.split_sizes))
+        self._columns = chosen_names("column", columns, list(self.source.columns()))
+        self._cuts_padding = cuts_padding(self.source, self._columns, padded)
+        splits = chosen_names("split", splits, list(self.source.split_sizes))
         self._split_sizes = {split: rows for split, rows in self.source.split_sizes.items() if split in splits}
         # We pass no parameter to `datasets`: it would not check them, and its cache key would ignore their defaults.
         super().__init__(
@@ -151,27 +151,3 @@ class SyntheticZipf(datasets.ArrowBasedBuilder, datasets.GeneratorBasedBuilder):
             records = (record for _, table in self._generate_tables(split, [shard]) for record in table.to_pylist())
             for row_number, record in enumerate(records):
                 yield Key(shard_number, row_number), record
-
-
-def _chosen_names(what: str, given: Any, known: list[str]) -> list[str]:
-    """The names in `given`, without repeats. `given` is one name, a list of names, or None for all that are `known`."""
-    names = known if given is None else [given] if isinstance(given, str) else given
-    if not isinstance(names, Sequence) or not names:
-        raise not_allowed(f"{what}s", given, f"a list of names from {', '.join(known)}")
-    for name in names:
-        if name not in known:
-            raise unknown(what, name, known)
-    return list(dict.fromkeys(names))
-
-
-def _cuts_padding(source: Source, names: list[str], padded: Any) -> bool:
-    """Whether to remove the padding.
-
-    Even with `padded=True` it is removed if no chosen column marks it, since a trainer would treat it as real tokens.
-    """
-    if not isinstance(padded, bool):
-        raise not_allowed("padded", padded, "True or False")
-    columns = [source.columns()[name] for name in names]
-    holds_padding = source.has_padding and any(column.per_token for column in columns)
-    is_marked = any(column.marks_padding for column in columns)
-    return holds_padding and not (padded and is_marked)

@@ -7,7 +7,7 @@
 """
 
 from collections.abc import Container, Iterator
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +17,7 @@ from synthetic_zipf.loading.likelihood import are_likely
 from synthetic_zipf.loading.resemblance import are_made_from, equal_columns
 from synthetic_zipf.loading.sample import Record, sample_of
 from synthetic_zipf.loading.source_tokenizer import with_text_as_ids
-from synthetic_zipf.sources.base import Rows, Source
+from synthetic_zipf.sources.base import Column, Rows, Source
 from synthetic_zipf.sources.documents.boundaries import before_padding
 from synthetic_zipf.sources.language import LanguageSource
 from synthetic_zipf.sources.tokens import TokenSource
@@ -30,17 +30,44 @@ _SEARCH_ROWS, _SEARCH_TOKENS = 1 << 20, 1 << 27
 _BLOCK_TOKENS = 1 << 20  # The search draws this many at a time.
 
 
+@runtime_checkable
+class Conversational(Protocol):
+    """A source whose rows are prompts and replies, cut from the rows of another."""
+
+    def documents(self) -> LanguageSource: ...
+
+    def columns(self) -> dict[str, Column]: ...
+
+    def document_text(self, row: Record) -> str: ...
+
+
 def holds_rows_of(dataset: Any, source: Source) -> bool:
     """Whether `dataset` could be a selection of the source's rows. Tests only the columns that the figures need."""
+    count = int(np.clip(_SAMPLE_TOKENS // source.row_tokens, _MIN_SAMPLE_ROWS, _MAX_SAMPLE_ROWS))
+    dataset_rows = getattr(dataset, "num_rows", 0)
+    if isinstance(source, Conversational):
+        sample = sample_of(dataset, source.columns(), count, source.split_sizes)
+        return _are_conversations_of(sample, source, dataset_rows)
     labels = [name for name, column in source.columns().items() if column.class_names]
     tested = [name for name in source.columns() if name in ("input_ids", "position_ids", "text", *labels)]
-    count = int(np.clip(_SAMPLE_TOKENS // source.row_tokens, _MIN_SAMPLE_ROWS, _MAX_SAMPLE_ROWS))
     sample = sample_of(dataset, [*tested, "attention_mask"], count, source.split_sizes)
-    dataset_rows = getattr(dataset, "num_rows", 0)
     if not (isinstance(source, TokenSource) and source.text and any("text" in record for record in sample)):
         return _passes_tests(sample, tested, source, dataset_rows)
     from_text = with_text_as_ids(sample, source)
     return all(_passes_tests(records, set(tested) - {"text"}, source, dataset_rows) for records in (sample, from_text))
+
+
+def _are_conversations_of(sample: list[Record], source: Conversational, dataset_rows: int) -> bool:
+    """Joins each prompt and its reply again, and tests the documents. A row that lacks either shows nothing."""
+    whole = [record for record in sample if record.keys() >= source.columns().keys()]
+    if not whole:
+        return True
+    try:
+        texts = [{"text": source.document_text(record), "row_index": record["row_index"]} for record in whole]
+    except (LookupError, TypeError):  # A cell of `messages` holds something else.
+        return False
+    documents = source.documents()
+    return _passes_tests(with_text_as_ids(texts, documents), ["input_ids"], documents, dataset_rows)
 
 
 def _passes_tests(sample: list[Record], names: Container[str], source: Source, dataset_rows: int) -> bool:

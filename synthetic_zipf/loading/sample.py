@@ -10,6 +10,7 @@ from synthetic_zipf.loading.tables import equal_shards
 
 Record = dict[str, Any]
 
+_ROW_AXES = {"input_ids": 1, "messages": 1, "text": 0, "completion": 0}
 _SAMPLED_SHARDS = 8
 _MAX_JOINED_SHARDS = 256  # Where streams were joined, every shard is sampled if there are at most this many.
 
@@ -62,8 +63,9 @@ def _sample_stream(stream: Any, count: int, split_size: int) -> Iterator[tuple[i
 
 def _unbatched(record: Record) -> list[Record]:
     """The rows in a record. There are several if the dataset was grouped with `Dataset.batch`."""
-    ids, text = (record.get(name, np.array(0)) for name in ("input_ids", "text"))
-    is_batch = ids.ndim > 1 or (ids.ndim == 1 and ids.dtype == object) or text.ndim > 0
+    ids = record.get("input_ids", np.array(0))
+    is_ragged_batch = ids.ndim == 1 and ids.dtype == object
+    is_batch = is_ragged_batch or any(record[name].ndim > axes for name, axes in _ROW_AXES.items() if name in record)
     return _records({name: values for name, values in record.items() if values.ndim}) if is_batch else [record]
 
 

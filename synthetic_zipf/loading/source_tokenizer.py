@@ -17,8 +17,9 @@ def resolve_source(name_or_source: str | Source, params: dict[str, Any], token: 
     if isinstance(params.get("tokenizer"), str):
         params = params | {"tokenizer": load_tokenizer(params["tokenizer"], token)}
     source = as_source(name_or_source, **params)
-    if isinstance(source, TokenSource) and source.text and source.tokenizer.name and not source.tokenizer.is_at_hand:
-        register_tokenizer(load_tokenizer(source.tokenizer.name, token), source)
+    words = getattr(source, "tokenizer", None)
+    if words and words.name and not words.is_at_hand:
+        register_tokenizer(load_tokenizer(words.name, token), source)
     return source
 
 
@@ -26,7 +27,7 @@ def register_tokenizer(tokenizer: Any, source: Source) -> None:
     """Caches the words of `tokenizer` in this process, so that `source` can write text. Refuses a wrong tokenizer."""
     # Building a source with the tokenizer is what caches its words.
     ours, given = source.params(), source.replace(tokenizer=tokenizer).params()
-    if ours["tokenizer"]:
+    if ours["tokenizer"] and given["tokenizer"]:
         given["tokenizer"]["name"] = ours["tokenizer"]["name"]  # A copy under another name or path is fine.
     if given != ours:
         raise ValueError("These rows were drawn for another tokenizer, with other ids or words: pass that one.")
@@ -37,8 +38,8 @@ def with_text_as_ids(sample: list[Record], source: TokenSource) -> list[Record]:
 
     A text that the source could not have written gets ids of -1, which no source draws.
     """
-    spelling = source.tokenizer.spelling()
-    usable = spelling.vocabulary.ids
+    spelling = source.spelling()
+    usable = source.vocabulary.ids
     id_of = dict(zip(map(str.strip, spelling.texts(usable[:, None])), usable.tolist(), strict=True))
     last = [] if (eos := getattr(source, "eos_token_id", None)) is None else [eos]
     ending = "".join(spelling.endings[token] for token in last)

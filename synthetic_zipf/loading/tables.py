@@ -9,7 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from synthetic_zipf.foundations.threads import map_ahead
-from synthetic_zipf.sources.base import Source
+from synthetic_zipf.sources.base import Column, Source
 from synthetic_zipf.sources.documents.boundaries import Mask
 
 if TYPE_CHECKING:
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 _TABLE_TOKENS = 1 << 19
 _TABLE_ROWS = 1 << 15
 
+_MESSAGE = pa.struct({"role": pa.string(), "content": pa.string()})
+
 
 def features(source: Source, names: Iterable[str] | None = None) -> "Features":
     """The `datasets` features of the source's columns, or of those in `names`."""
@@ -27,6 +29,9 @@ def features(source: Source, names: Iterable[str] | None = None) -> "Features":
     found, columns = Features(), source.columns()
     for name in columns if names is None else names:
         column = columns[name]
+        if column.roles:
+            found[name] = List({field.name: Value("string") for field in _MESSAGE})
+            continue
         value = ClassLabel(names=list(column.class_names)) if column.class_names else Value(column.dtype)
         found[name] = List(value) if column.per_token else value
     return found
@@ -44,18 +49,39 @@ def tables(
 
     With `threads` above 0, the next tables are drawn in the background. `cut_padding` needs a source that has padding.
     """
+
+    def table(part: range) -> pa.Table:
+        return pa.Table.from_arrays(arrow_columns(source, split, part, schema.names, cut_padding), schema=schema)
+
+    return map_ahead(table, table_ranges(source, rows), threads)
+
+
+def table_ranges(source: Source, rows: range) -> Iterator[range]:
     step = table_rows(source)
-    parts = (rows[start : start + step] for start in range(0, len(rows), step))
-    return map_ahead(lambda part: _table(source, split, part, schema, cut_padding), parts, threads)
+    return (rows[start : start + step] for start in range(0, len(rows), step))
 
 
-def _table(source: Source, split: str, rows: range, schema: pa.Schema, cut_padding: bool) -> pa.Table:
+def arrow_columns(source: Source, split: str, rows: range, names: list[str], cut_padding: bool) -> list[pa.Array]:
     columns = source.columns()
-    names = [*schema.names, "attention_mask"] if cut_padding else schema.names
-    drawn = source.arrays(split, rows, {name: columns[name].dtype for name in names})
+    needed = [*names, "attention_mask"] if cut_padding else names
+    drawn = source.arrays(
+        split, rows, {name: "string" if columns[name].roles else columns[name].dtype for name in needed}
+    )
     kept = drawn["attention_mask"] != 0 if cut_padding else None
-    arrays = [_lists(drawn[name], kept) if columns[name].per_token else pa.array(drawn[name]) for name in schema.names]
-    return pa.Table.from_arrays(arrays, schema=schema)
+    return [_arrow_column(columns[name], drawn[name], kept) for name in names]
+
+
+def _arrow_column(column: Column, values: NDArray[Any], kept: Mask | None) -> pa.Array:
+    if column.roles:
+        return _messages(values, column.roles)
+    return _lists(values, kept) if column.per_token else pa.array(values)
+
+
+def _messages(contents: NDArray[Any], roles: tuple[str, ...]) -> pa.ListArray:
+    """`contents` has a column for each of the `roles`."""
+    speakers = pa.array(roles).take(np.arange(contents.size) % len(roles))
+    messages = pa.StructArray.from_arrays([speakers, pa.array(contents.ravel(), pa.string())], type=_MESSAGE)
+    return pa.ListArray.from_arrays(np.arange(0, contents.size + 1, len(roles), dtype=np.int32), messages)
 
 
 def _lists(rows: NDArray[Any], kept: Mask | None) -> pa.ListArray:

@@ -44,6 +44,8 @@ class Parameter:
         """Converts the flag's command-line arguments to the parameter's Python value."""
         if self.compound:
             return self.compound.from_flag(given)
+        if given in ("none", "None"):
+            return None
         for read in (int, float) if isinstance(given, str) else ():
             with suppress(ValueError):
                 return read(given)
@@ -53,7 +55,7 @@ class Parameter:
         """The command-line arguments that give `value`, without the flag itself."""
         if self.compound:
             return self.compound.to_flag(value)
-        return [] if isinstance(value, bool) else [str(value)]
+        return [] if isinstance(value, bool) else ["none" if value is None else str(value)]
 
 
 class Parameters(BaseModel):

@@ -23,8 +23,10 @@ def plain(value: Any) -> Any:
 
 
 def allowed_by(schema: Mapping[str, Any]) -> str:
-    """Describes the values that a number's or a boolean's JSON schema allows. Messages put it after "use"."""
+    """Describes the values that a plain parameter's JSON schema allows. Messages put it after "use"."""
     schema = schema.get("anyOf", [schema])[0]
+    if "enum" in schema:
+        return " or ".join(f'"{choice}"' for choice in schema["enum"])
     if schema["type"] == "boolean":
         return "True or False"
     noun = "a whole number" if schema["type"] == "integer" else "a number"

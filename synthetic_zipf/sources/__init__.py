@@ -12,6 +12,7 @@ _CLASSES = (
     "recall:Recall",
     "classification:Classification",
     "reviews.domain_text:DomainText",
+    "chat:Chat",
 )
 
 SOURCES: dict[str, type[Source]] = {

@@ -20,7 +20,7 @@ MAX_SPLIT_TOKENS = 10**13
 
 @dataclass(frozen=True)
 class Column:
-    """One column of a source's rows. `dtype` is an Arrow type name."""
+    """One column of a source's rows. `dtype` is an Arrow type name, or "messages" for a list of role and content."""
 
     dtype: str
     description: str
@@ -28,6 +28,8 @@ class Column:
     class_names: tuple[str, ...] = ()
     marks_padding: bool = False
     """Whether a model or a loss can tell from this column which positions are padding."""
+    roles: tuple[str, ...] = ()
+    """Who speaks in each of the messages. Read as "string", the column has only their contents, on a second axis."""
 
 
 class Source(Parameters):
@@ -121,5 +123,10 @@ class Source(Parameters):
         """A reader of the columns in `dtypes`, as those types. By default it reads every column as declared."""
         columns = self.columns()
         dtypes = {name: column.dtype for name, column in columns.items()} if dtypes is None else dtypes
-        shapes = {name: ((self.row_tokens,) if columns[name].per_token else (), t) for name, t in dtypes.items()}
+        shapes = {name: (self._cell_shape(columns[name], dtype), dtype) for name, dtype in dtypes.items()}
         return Reader(self._sampler(), self.row_tokens, shapes)
+
+    def _cell_shape(self, column: Column, dtype: str) -> tuple[int, ...]:
+        if column.per_token:
+            return (self.row_tokens,)
+        return (len(column.roles),) if column.roles and dtype == "string" else ()

@@ -137,10 +137,15 @@ class LanguageSource(TokenSource):
         return NO_ENDINGS if self.eos_token_id is None else endings(self._lengths)
 
     @property
+    def _first_scored(self) -> int:
+        """The floor is on the tokens of a document from this position on."""
+        return 1
+
+    @property
     def _floor_nats(self) -> tuple[float, float]:
-        """The mean loss on every token but a document's first, and its standard error."""
+        """The mean loss on the scored tokens, and its standard error."""
         ending = self._endings
-        rate, stderr = _entropy_rate_nats(self._law, self._lengths, self.eos_token_id is not None)
+        rate, stderr = _entropy_rate_nats(self._law, self._lengths, self.eos_token_id is not None, self._first_scored)
         return ending.entropy_nats + (1 - ending.scored_share) * rate, (1 - ending.scored_share) * stderr
 
     def _sampler(self) -> Sampler:
@@ -162,12 +167,12 @@ def _fill_rows(law: Law, lengths: Lengths, writer: ColumnWriter, streams: Stream
 
 
 @lru_cache(maxsize=4)
-def _entropy_rate_nats(law: Law, lengths: Lengths, has_eos: bool) -> tuple[float, float]:
-    """The law's mean loss over the tokens that it predicts: all but each document's first token and its EOS."""
+def _entropy_rate_nats(law: Law, lengths: Lengths, has_eos: bool, first_scored: int) -> tuple[float, float]:
+    """The law's mean loss over the tokens of a document from `first_scored` on, apart from its EOS."""
 
     def weights() -> Floats:
         tokens = lengths.tokens_at()
-        tokens[0] = 0
+        tokens[:first_scored] = 0
         return tokens * (1 - end_probabilities(lengths, np.arange(len(tokens)))) if has_eos else tokens
 
     return law.entropy_rate_nats(weights)

@@ -14,6 +14,8 @@ BLOCK_TOKENS = 1 << 16
 THREADS_FROM_TOKENS = 1 << 19
 """A request for fewer tokens than this runs on one thread."""
 
+_OBJECTS = ("string", "messages")
+
 Rows = dict[str, NDArray[Any]]
 RowNumbers = range | Sequence[int] | NDArray[Any]
 Sampler = Callable[[Streams, Indices, Rows], None]
@@ -28,7 +30,7 @@ class Reader:
         self._sampler = sampler
         self._row_tokens = row_tokens
         self._block_rows = max(1, BLOCK_TOKENS // row_tokens)
-        self._columns = [(n, shape, np.dtype(object if t == "string" else t)) for n, (shape, t) in shapes.items()]
+        self._columns = [(n, shape, np.dtype(object if t in _OBJECTS else t)) for n, (shape, t) in shapes.items()]
 
     def read(self, streams: Streams, indices: range | Indices) -> Rows:
         count, step = len(indices), self._block_rows

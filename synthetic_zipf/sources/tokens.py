@@ -13,8 +13,10 @@ from synthetic_zipf.sources.base import Column, Source
 from synthetic_zipf.sources.documents.column_writer import ColumnWriter
 from synthetic_zipf.sources.documents.vocabulary import Frequencies, Vocabulary, curve_log_weights, id_range
 from synthetic_zipf.sources.text.spelling import Spelling
+from synthetic_zipf.sources.text.tiny import tiny_spelling
 from synthetic_zipf.sources.text.tokenizer import VOCABULARY_PARAMETERS
 from synthetic_zipf.sources.text.tokenizer_parameter import TokenizerParameter, check_agrees, with_tokenizer_read
+from synthetic_zipf.sources.text.word_list_ref import WordListRef
 
 MAX_SEQ_LEN = 2**24
 
@@ -58,7 +60,11 @@ class TokenSource(Source):
         default=None, description="Sets `vocab_size`, `min_token_id`, `excluded_token_ids` and `pad_token_id`."
     )
     text: bool = Field(
-        default=False, description="Draws only the tokenizer's whole words, and adds `text`, which tokenises back."
+        default=False,
+        description="Draws only whole words of `tokenizer`, or of the tiny one, and adds `text`, which tokenises back.",
+    )
+    num_words: int | None = Field(
+        default=None, ge=2, le=MAX_TOKEN_ID + 1, description="Draws only this many of the usable ids, from the lowest."
     )
 
     @model_validator(mode="before")
@@ -68,11 +74,9 @@ class TokenSource(Source):
 
     @model_validator(mode="after")
     def _check_text(self) -> Self:
-        if self.text and self.tokenizer is None:
-            raise ValueError("text=True needs a tokenizer to take its words from: pass tokenizer= in the same call.")
         # Check the words now if they are loaded. Otherwise they are fetched and checked on first use.
-        if self.text and self.tokenizer.is_at_hand:
-            self._spelling()
+        if self.text and self._words.is_at_hand:
+            self.spelling()
         return self
 
     @model_validator(mode="after")
@@ -88,7 +92,9 @@ class TokenSource(Source):
                 raise ValueError(
                     f"{name} has id {token_id}, outside the vocabulary: use ids below vocab_size={self.vocab_size}."
                 )
-        if self._frequencies.count < 2:
+        if (self.num_words or 0) > self._usable_count:
+            raise too_many_words(self.num_words, self._usable_count, has_tiny_words=self.text and not self.tokenizer)
+        if self._usable_count < 2:
             raise ValueError(
                 f"vocab_size={self.vocab_size} leaves fewer than two usable ids: "
                 "raise it, lower min_token_id or exclude fewer ids."
@@ -140,15 +146,25 @@ class TokenSource(Source):
 
     @property
     def vocabulary(self) -> Vocabulary:
-        if self.text:
-            return self._spelling().vocabulary
-        reserved = () if self._eos is None else (self._eos,)
-        return id_range(self.vocab_size, self.min_token_id, (*self.excluded_token_ids, *reserved))
+        return self._usable.first(self.num_words)
 
     @property
     def draws_pad_id(self) -> bool:
         """Whether the pad id can also be drawn as an ordinary token."""
         return bool(self.vocabulary.ranks_of(np.array(self.pad_token_id)) >= 0)
+
+    def spelling(self) -> Spelling:
+        """The words of a source with `text=True`, checked against its parameters."""
+        spelling = self._words.spelling()
+        if len(spelling.vocabulary) != self._words.count:
+            raise ValueError(f"This tokenizer has {len(spelling.vocabulary):,} words, not {self._words.count:,}.")
+        check_agrees(vars(self), spelling.params)
+        if self._eos is not None and self._eos not in spelling.endings:
+            raise ValueError(
+                f"eos_token_id={self._eos} would not tokenise back from text: "
+                "use one of the tokenizer's special tokens."
+            )
+        return spelling
 
     @property
     def _eos(self) -> int | None:
@@ -162,27 +178,36 @@ class TokenSource(Source):
 
     @property
     def _frequencies(self) -> Frequencies:
-        count = self.tokenizer.count if self.text else len(self.vocabulary)
-        return Frequencies(count, self.zipf_param, self.zipf_offset, self.curve)
+        return Frequencies(self.num_words or self._usable_count, self.zipf_param, self.zipf_offset, self.curve)
 
-    def _spelling(self) -> Spelling:
-        """The tokenizer's words, checked against this source's parameters."""
-        spelling: Spelling = self.tokenizer.spelling()
-        if len(spelling.vocabulary) != self.tokenizer.count:
-            raise ValueError(f"This tokenizer has {len(spelling.vocabulary):,} words, not {self.tokenizer.count:,}.")
-        check_agrees(vars(self), spelling.params)
-        if self._eos is not None and self._eos not in spelling.endings:
-            raise ValueError(
-                f"eos_token_id={self._eos} would not tokenise back from text: "
-                "use one of the tokenizer's special tokens."
-            )
-        return spelling
+    @property
+    def _usable(self) -> Vocabulary:
+        """The ids that are drawn if there is no `num_words`."""
+        if self.text:
+            return self.spelling().vocabulary
+        reserved = () if self._eos is None else (self._eos,)
+        return id_range(self.vocab_size, self.min_token_id, (*self.excluded_token_ids, *reserved))
+
+    @property
+    def _usable_count(self) -> int:
+        """Their number, which is known before a word list is loaded."""
+        return self._words.count if self.text else len(self._usable)
+
+    @property
+    def _words(self) -> WordListRef:
+        words: WordListRef = self.tokenizer or WordListRef.to(tiny_spelling())
+        return words
 
     @property
     def _column_writer(self) -> ColumnWriter:
-        return ColumnWriter(self.vocabulary.ids, self.pad_token_id, self._eos, self._spelling() if self.text else None)
+        return ColumnWriter(self.vocabulary.ids, self.pad_token_id, self._eos, self.spelling() if self.text else None)
 
     def _optional_columns(self) -> dict[str, Column]:
         entropy = Column("float64", "The empirical entropy of the row's tokens, in bits.")
         text = Column("string", "Tokenises to the row's tokens, without padding, if no special tokens are added.")
         return ({"entropy": entropy} if self.entropy_column else {}) | ({"text": text} if self.text else {})
+
+
+def too_many_words(num_words: int | None, usable: int, *, has_tiny_words: bool) -> ValueError:
+    other_remedy = ", or pass a larger tokenizer than the tiny one" if has_tiny_words else ""
+    return ValueError(f"num_words={num_words} is more than the {usable:,} usable ids: use at most that{other_remedy}.")

@@ -42,7 +42,11 @@ class EntropyCallback(TrainerCallback):
         loader, self._loader = self._loader, None
         score = self._score(kwargs["model"], loader)
         if not (score.tokens and math.isfinite(score.true)):
-            _logger.warning("No %s_floor_nats: those rows do not come from the source given to track_entropy.", prefix)
+            _logger.warning(
+                "No %s_floor_nats: those rows do not come from the source given to track_entropy.%s",
+                prefix,
+                " If another tokenizer made them, give it to the source as tokenizer=." if self._source.text else "",
+            )
             return
         figures = {
             "floor_nats": score.true,

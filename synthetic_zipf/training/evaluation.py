@@ -11,8 +11,10 @@ from synthetic_zipf.checking.calls.layout import Layout
 from synthetic_zipf.checking.calls.tensors import ahead, holds_ahead
 from synthetic_zipf.checking.model.logits_finder import LogitsFinder, usual_call
 from synthetic_zipf.checking.model.replayer import MODEL_ERRORS, Replayer
+from synthetic_zipf.checking.model.replies import reply_losses
 from synthetic_zipf.checking.model.scoring import TokenLosses, of_next_token, token_losses
 from synthetic_zipf.foundations.user_arrays import IGNORE_INDEX
+from synthetic_zipf.sources.configs.chat_documents import ChatDocuments
 from synthetic_zipf.sources.documents.boundaries import Mask
 from synthetic_zipf.sources.language import LanguageSource
 
@@ -24,6 +26,9 @@ def batch_losses(replayer: Replayer, source: LanguageSource, batch: Mapping[str,
         logits = replayer.logits(call)
     except MODEL_ERRORS:
         logits = replayer.logits(LogitsFinder(replayer).giving_logits(call))
+    if isinstance(source, ChatDocuments):
+        losses = reply_losses(logits, source, layout)
+        return replace(losses, scored=losses.scored & scored)
     return TokenLosses(
         scored=scored,
         model=token_losses(logits, np.where(scored, ahead(layout.ids, 1), IGNORE_INDEX)),

@@ -17,6 +17,7 @@ from synthetic_zipf.checking.model.scoring import document_losses, of_next_token
 from synthetic_zipf.checking.model.template import BatchTemplate
 from synthetic_zipf.foundations.refusals import brief, needs_extra
 from synthetic_zipf.sources.base import Source
+from synthetic_zipf.sources.configs.chat import Chat
 from synthetic_zipf.sources.configs.recall import Recall
 from synthetic_zipf.training.check import is_trainer
 
@@ -92,6 +93,8 @@ def loss_by_lag(model: Any, source: Source) -> LossByLag:
     >>> [band.lags for band in sz.training.loss_by_lag(model, sz.Recall.tiny(min_lag=4, max_lag=6)).bands]
     ['4', '5', '6']
     """
+    if isinstance(source, Chat):
+        raise ValueError("loss_by_lag needs rows of token ids, and chat has only text: pass a Recall.")
     if not isinstance(source, Recall) or source.is_first_order or source.min_lag >= source.seq_len:
         raise ValueError(
             f"source={brief(source)} copies no tokens: pass a Recall with repeat above 0 and min_lag below seq_len."

@@ -105,6 +105,7 @@ def noted(report):
 
 NEED_MORE_OF_A_RUN = frozenset({"updates-lost", "ranks-diverge", "epochs-alike", "evaluates-on-train"})
 """These take many steps, several processes, a second epoch or an evaluation."""
+ONLY_IN_CHAT = frozenset({"prompt-mask-wrong", "prompt-scored"})
 
 
 def codes_without_occasion(source, micro_batches=1):
@@ -115,7 +116,7 @@ def codes_without_occasion(source, micro_batches=1):
         skipped |= {"padding-leaks", "padding-scored"}
     if micro_batches == 1 or not is_ragged:
         skipped.add("accumulation-biased")
-    return skipped | NEED_MORE_OF_A_RUN
+    return skipped | NEED_MORE_OF_A_RUN | ONLY_IN_CHAT
 
 
 LAYOUTS = {"full": {}, "padded": {"min_seq_len": 16}, "packed": {"min_seq_len": 16, "packed": True}}

@@ -16,7 +16,8 @@ def plot_steps(table: StepTable, path: str | os.PathLike[str] | None) -> Any:
     steps = table.frame()
 
     loss.plot(steps["loss_nats"].dropna(), label="Training loss")
-    loss.axhline(table.floor_nats, color="black", linestyle="--", linewidth=1, label="Floor")
+    if table.floor_nats is not None:
+        loss.axhline(table.floor_nats, color="black", linestyle="--", linewidth=1, label="Floor")
     loss.set(ylabel="Nats")
     loss.legend()
 

@@ -37,7 +37,8 @@ class StepTable(BaseModel):
     model_config = ConfigDict(ser_json_inf_nan="strings")
 
     format_version: int = FORMAT_VERSION
-    floor_nats: float
+    floor_nats: float | None
+    """None for `chat`, whose floor is not on the same tokens as the training loss."""
     step_count: int
     """Of the whole run. The columns may hold only its first steps."""
     rounding: float = Field(gt=0, lt=1)

@@ -1,6 +1,9 @@
 """Reads a loss that the model computed itself, where the run's gradient never passed through logits that we saw.
 
 The call is made again, and the gradients that its results got in the run are sent back through it.
+
+Dropout stays on, and repeats through the seed. Activation checkpointing runs a layer again in the backward pass, where
+we could not turn its dropout off, and fails if the two passes differ.
 """
 
 from collections.abc import Iterator, Mapping
@@ -32,7 +35,7 @@ def read_by_replay(
     call = replace(call, convention=logits_call.convention)
     at_logits: list[LossReading] = []
     with replayer.mode(call, training=training, grad=True), _hidden_states(replayer, call) as states:
-        output = replayer.run(call)
+        output = replayer.run(call, dropout=True)
         logits = replayer.find_logits(output, call)
         if logits is not None and logits.requires_grad:
             on_gradient(
@@ -63,7 +66,7 @@ def _read_at_module(
         return floats(positions)
 
     with replayer.mode(call, training=training, grad=True), _hidden_states(replayer, call) as states:
-        logits = replayer.logits_in(replayer.run(call), call)
+        logits = replayer.logits_in(replayer.run(call, dropout=True), call)
         if name not in states:
             return None
 

@@ -15,7 +15,8 @@ from synthetic_zipf.checking.model.logits_finder import LogitsFinder, usual_call
 from synthetic_zipf.checking.model.precision import use_best_precision
 from synthetic_zipf.checking.model.replayer import MODEL_ERRORS, Replayer
 from synthetic_zipf.checking.model.template import BatchTemplate
-from synthetic_zipf.checking.skip import Skip
+from synthetic_zipf.checking.skip import Refusal, Skip
+from synthetic_zipf.sources.configs.chat_documents import ChatDocuments
 from synthetic_zipf.sources.documents.boundaries import Mask
 from synthetic_zipf.sources.language import LanguageSource
 
@@ -54,6 +55,11 @@ class ChosenBatch(ProbeBatch):
 
 def default_call(replayer: Replayer, source: LanguageSource) -> Call:
     """The first training rows as they are, for a model whose own calls were not seen."""
+    if isinstance(source, ChatDocuments):
+        raise Refusal(
+            "A chat source's tokens depend on the template that training gave them, and no training batch was seen: "
+            "watch the training, or check the Trainer."
+        )
     tokens = min(_DEFAULT_TOKENS, _DEFAULT_LOGITS // replayer.logits_per_token)
     count = np.clip(tokens // source.seq_len, _MIN_ROWS, _DEFAULT_ROWS)
     names = sorted(source.columns().keys() & {"input_ids", "attention_mask", "position_ids"})

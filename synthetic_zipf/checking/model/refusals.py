@@ -7,13 +7,16 @@ from torch import nn
 from synthetic_zipf.checking.calls.modules import unwrapped
 from synthetic_zipf.checking.skip import Refusal
 from synthetic_zipf.foundations.refusals import brief
+from synthetic_zipf.sources.configs.chat import Chat
 from synthetic_zipf.sources.language import LanguageSource
 
 
 def language_source(source: Any) -> LanguageSource:
-    """`source`, if it has a next token to predict."""
+    """`source`, if it has a next token to predict. For `chat`, its documents as token ids."""
+    if isinstance(source, Chat):
+        return source.documents()
     if not isinstance(source, LanguageSource):
-        raise ValueError(f"source={brief(source)} has no next-token law: pass a Recall, Markov or Zipf source.")
+        raise ValueError(f"source={brief(source)} has no next-token law: pass a Recall, Markov, Zipf or Chat source.")
     if source.seq_len < 2:
         raise ValueError("seq_len=1 leaves no token to predict: use 2 or more.")
     return source
@@ -36,10 +39,19 @@ def not_causal(name: str) -> Refusal:
     )
 
 
+def no_conversations() -> Refusal:
+    return Refusal(
+        "The batches hold no whole prompt of this chat source, with its reply. If another tokenizer made them, give "
+        "it to the source, as in Chat(tokenizer=tokenizer), and draw the rows again. Otherwise see that the rows are "
+        "this source's, and that no prompt is cut."
+    )
+
+
 def _check_config(name: str, config: Any, source: LanguageSource) -> None:
     if getattr(config, "is_encoder_decoder", False) or name.endswith(("ForMaskedLM", "ForPreTraining")):
         raise not_causal(name)
     # Checked now, since an id without an embedding fails with an error that does not say why.
     size = getattr(config, "vocab_size", None)
     if isinstance(size, int) and size <= source.vocabulary.ids[-1]:
-        raise ValueError(f"The model has {size:,} ids, but the source has vocab_size={source.vocab_size}: match them.")
+        remedy = "give the source the model's tokenizer, as tokenizer=" if source.text else "match them"
+        raise ValueError(f"The model has {size:,} ids, but the source has vocab_size={source.vocab_size}: {remedy}.")

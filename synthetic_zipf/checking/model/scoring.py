@@ -19,10 +19,10 @@ from synthetic_zipf.sources.documents.boundaries import Mask
 from synthetic_zipf.sources.language import LanguageSource
 
 # A report scores between these many tokens: fewer for a large model, a large vocabulary or a small batch.
-_MIN_SCORED_TOKENS, _MAX_SCORED_TOKENS = 1 << 11, 1 << 14
+MIN_SCORED_TOKENS, _MAX_SCORED_TOKENS = 1 << 11, 1 << 14
 _MAX_LOGITS = 1 << 26
 _MAX_MULTIPLICATIONS = 1 << 37
-_MAX_PASSES = 384
+MAX_PASSES = 384
 
 
 @dataclass(frozen=True)
@@ -72,11 +72,14 @@ def unigram_nats(source: LanguageSource) -> float:
     return float(source.metrics()["unigram_entropy_bits"] * NATS_PER_BIT)
 
 
+def affordable_tokens(replayer: Replayer) -> int:
+    affordable = min(_MAX_LOGITS // replayer.logits_per_token, _MAX_MULTIPLICATIONS // (replayer.weight_count + 1))
+    return int(np.clip(affordable, MIN_SCORED_TOKENS, _MAX_SCORED_TOKENS))
+
+
 def held_out_score(replayer: Replayer, template: BatchTemplate, source: LanguageSource) -> Score:
     """On rows that no split holds, at the places that the run's loss scores."""
-    affordable = min(_MAX_LOGITS // replayer.logits_per_token, _MAX_MULTIPLICATIONS // (replayer.weight_count + 1))
-    tokens = int(np.clip(affordable, _MIN_SCORED_TOKENS, _MAX_SCORED_TOKENS))
-    rows = max(2, min(tokens // source.seq_len, _MAX_PASSES * template.rows))
+    rows = max(2, min(affordable_tokens(replayer) // source.seq_len, MAX_PASSES * template.rows))
     losses = document_losses(replayer, template, source, Layout.of_rows(source, source.held_out(rows)))
     scored = losses.scored.copy()
     scored[:, : template.width] &= ~template.unscored[np.arange(len(scored)) % template.rows]

@@ -11,6 +11,7 @@ from synthetic_zipf.checking.probes.fault import Evidence, Fault
 from synthetic_zipf.checking.skip import Skip
 from synthetic_zipf.checking.views.losses import BatchLoss, LossView
 from synthetic_zipf.checking.views.model import ModelView
+from synthetic_zipf.sources.configs.chat_documents import ChatDocuments
 from synthetic_zipf.sources.documents.boundaries import Mask
 from synthetic_zipf.sources.language import LanguageSource
 
@@ -70,7 +71,8 @@ def _count_targets(source: LanguageSource, loss: BatchLoss, padding: Mask) -> in
 def predicts_padding(model: ModelView) -> Evidence | None:
     """Where no loss was seen, it is a strong sign that a trained model predicts the pad id."""
     source = model.source
-    pad_is_real = source.draws_pad_id or source.pad_token_id == source.eos_token_id
+    may_end_a_reply = isinstance(source, ChatDocuments)
+    pad_is_real = source.draws_pad_id or source.pad_token_id == source.eos_token_id or may_end_a_reply
     if not model.is_trained or source.packed or pad_is_real or model.predictions.real.all():
         raise Skip("the model is untrained, the rows have no padding, or the pad id is also a real token")
     real, pad_probability = model.predictions.real, model.predictions.pad_probability
@@ -89,7 +91,8 @@ def predicts_padding(model: ModelView) -> Evidence | None:
 
 LABELS_DROPPED = Fault(
     "labels-dropped",
-    summary="A real token is never scored because of its id, as when the pad token is EOS.",
+    summary="A real token is never scored because of its id, as when the pad token is EOS. In `chat`, also a "
+    "reply's end.",
     cure="Mask labels by position, where attention_mask is 0, and not by id. Or give the tokenizer a pad token of "
     "its own.",
     not_reported="A masked prompt.",
@@ -98,7 +101,10 @@ LABELS_DROPPED = Fault(
 
 @LABELS_DROPPED.probe(LossView)
 def one_id_is_never_scored(losses: LossView) -> Evidence | None:
-    """Among the targets whose neighbours are scored, one id is never scored, more often than chance allows."""
+    """Among the targets whose neighbours are scored, one id is never scored, more often than chance allows.
+    In `chat`, the token after each reply's last word must be scored too."""
+    if evidence := _replies_never_end(losses):
+        return evidence
     source = losses.source
     expected = [(loss, _should_be_scored(source, loss)) for loss in losses.batches]
     targets = np.concatenate([ahead(loss.layout.ids, 1)[where] for loss, where in expected])
@@ -120,6 +126,31 @@ def one_id_is_never_scored(losses: LossView) -> Evidence | None:
     if chance >= math.exp(-tolerances.CHANCE_NATS):
         return None
     return Evidence(f"The id {token} is a real token {count} times after a scored one, and is never scored itself.")
+
+
+def _replies_never_end(losses: LossView) -> Evidence | None:
+    replies = ends = scored_ends = 0
+    for loss, found in losses.conversations():
+        is_scored = loss.reading.scored.ravel()
+        counts = is_scored[found.last_words - 1]  # A reply that is masked as a whole shows nothing about its end.
+        replies += int(counts.sum())
+        ends += int(found.is_followed_by(loss.layout.continues)[counts].sum())
+        scored_ends += int(is_scored[found.last_words[counts]].sum())
+    if replies < tolerances.MIN_DOCUMENT_ENDS:
+        return None
+    if ends - scored_ends > tolerances.MOST * replies:
+        return Evidence(
+            f"The token that ends a reply is scored in {scored_ends:,} of {replies:,} replies, so the model will not "
+            "learn to stop.",
+            cure="Let the reply's mask cover its end token. If that is also the pad token, mask labels by position, "
+            "and not by id.",
+        )
+    if not scored_ends:
+        return Evidence(
+            f"In {replies:,} replies, nothing is scored after the last word, so the model will not learn to stop.",
+            cure="End each reply with an EOS, and do not let truncation or a mask made from the pad id hide it.",
+        )
+    return None
 
 
 def _should_be_scored(source: LanguageSource, loss: BatchLoss) -> Mask:

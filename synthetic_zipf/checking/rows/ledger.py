@@ -17,7 +17,9 @@ from synthetic_zipf.checking.calls.layout import Layout
 from synthetic_zipf.checking.calls.tensors import Ids
 from synthetic_zipf.checking.rows.hashing import Hashes, WindowHashes, row_hashes, scrambled
 from synthetic_zipf.checking.rows.row_finder import MAX_PREFIX, RowFinder, surprise_nats
+from synthetic_zipf.foundations.user_arrays import IGNORE_INDEX
 from synthetic_zipf.sampling.draws import Floats
+from synthetic_zipf.sources.configs.chat_documents import ChatDocuments
 from synthetic_zipf.sources.documents.boundaries import Mask
 from synthetic_zipf.sources.language import LanguageSource
 
@@ -157,11 +159,15 @@ class Ledger:
             ids, mask, positions = map(_concatenated, zip(*batches, strict=True))
             assert ids is not None
             self._tokens += ids.size
-            self._find_evaluation_rows(ids)
-            if self._hashed == MAX_DOCUMENTS and steps[0] >= TABULATED_STEPS:
-                continue
             step_of_row = np.repeat(steps, [len(batch.ids) for batch in batches])
             np.add.at(self._rows_by_step, step_of_row[step_of_row < TABULATED_STEPS], 1)
+            if isinstance(self._source, ChatDocuments):  # Go on with the words alone, a conversation in each row.
+                found = self._source.conversations(ids)
+                ids, step_of_row = found.words_in(ids), step_of_row[found.rows]
+                mask, positions = (ids != IGNORE_INDEX).astype(np.int64), None
+            self._find_evaluation_rows(ids)
+            if not len(ids) or (self._hashed == MAX_DOCUMENTS and steps[0] >= TABULATED_STEPS):
+                continue
             documents = self._documents_in(self._layout(ids, mask, positions), step_of_row)
             self._add_to_digests(documents)
             if self._hashed < MAX_DOCUMENTS:

@@ -14,6 +14,7 @@ from synthetic_zipf.checking.calls.tensors import Ids
 from synthetic_zipf.checking.rows.hashing import Hashes, WindowHashes
 from synthetic_zipf.checking.rows.row_finder import MAX_SPLIT_TOKENS
 from synthetic_zipf.sampling.draws import Floats
+from synthetic_zipf.sources.configs.chat_documents import ChatDocuments
 from synthetic_zipf.sources.language import LanguageSource
 
 _RUN_LENGTHS = (6, 8, 12, 16, 24)
@@ -34,7 +35,9 @@ class Origin(Enum):
 
 def origin_of(source: LanguageSource, batches: list[Ids]) -> Origin:
     """`batches` are (rows, positions)."""
-    given, held_out = _sample(batches), _held_out(source)
+    given, held_out = _sample(source, batches), _held_out(source)
+    if not given:
+        return Origin.ELSEWHERE
     rows_searched = max(1, MAX_SPLIT_TOKENS // source.seq_len)
     splits = [
         source.arrays(split, range(min(size, rows_searched)), {"input_ids": "int64"})["input_ids"].ravel()
@@ -71,7 +74,7 @@ def may_have_other_ids(source: LanguageSource, batches: list[Ids]) -> bool:
 
 def _frequency_gap(source: LanguageSource, batches: list[Ids]) -> float:
     """By how many standard errors the tokens' mean surprise differs from that of held-out rows, beyond a margin."""
-    layouts = [Layout.of(source, ids) for ids in _sample(batches)]
+    layouts = [Layout.of(source, ids) for ids in _sample(source, batches)]
     drawn = sum(int(layout.drawn.sum()) for layout in layouts)
     if drawn < tolerances.MIN_DRAWN_SHARE * sum(int(layout.real.sum()) for layout in layouts):
         return np.inf
@@ -93,10 +96,12 @@ def _surprise_by_block(source: LanguageSource, layouts: list[Layout]) -> Floats:
     return means
 
 
-def _sample(batches: list[Ids]) -> list[Ids]:
-    """The first rows of each batch, with no batch twice."""
-    distinct = list({ids.tobytes(): ids for ids in batches}.values())
-    tokens = _SAMPLE_TOKENS // len(distinct)
+def _sample(source: LanguageSource, batches: list[Ids]) -> list[Ids]:
+    """The first rows of each batch, with no batch twice. Of `chat`, the words of each conversation that it holds."""
+    if isinstance(source, ChatDocuments):
+        batches = [source.conversations(ids).words_in(ids) for ids in batches]
+    distinct = list({ids.tobytes(): ids for ids in batches if len(ids)}.values())
+    tokens = _SAMPLE_TOKENS // max(len(distinct), 1)
     return [ids[: max(1, tokens // ids.shape[1])] for ids in distinct]
 
 

@@ -17,7 +17,9 @@ from synthetic_zipf.checking.recording.record import MicroBatch, Record, Step, T
 from synthetic_zipf.checking.rows.layout_finder import LayoutFinder
 from synthetic_zipf.checking.views.accumulation import counted_batches, norm_after_backward, total_norm, wasted_batches
 from synthetic_zipf.checking.views.loss_reader import LossReader, live_reading
+from synthetic_zipf.sources.configs.chat_documents import ChatDocuments
 from synthetic_zipf.sources.documents.boundaries import Mask
+from synthetic_zipf.sources.documents.conversations import Conversations
 from synthetic_zipf.sources.language import LanguageSource
 
 _MAX_REPLAYS = 12
@@ -121,6 +123,12 @@ class LossView:
             logged_loss_ratio=trainer.logged_loss_ratio,
             collator=trainer.collator,
         )
+
+    def conversations(self) -> list[tuple[BatchLoss, Conversations]]:
+        """Each batch that holds conversations, and where they lie. Only those of a `chat` source do."""
+        if not isinstance(self.source, ChatDocuments):
+            return []
+        return [(loss, found) for loss in self.batches if len(found := self.source.conversations(loss.layout.ids))]
 
     def scores_token_at(self, distance: int) -> bool:
         """Whether whole rows are scored on the token `distance` places ahead, in place of the next one.

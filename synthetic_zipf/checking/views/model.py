@@ -14,11 +14,13 @@ from synthetic_zipf.checking.model.comparer import Comparer, change
 from synthetic_zipf.checking.model.decoding import Decoder
 from synthetic_zipf.checking.model.experts import expert_prefixes
 from synthetic_zipf.checking.model.predictions import Predictions, held_out_predictions
+from synthetic_zipf.checking.model.replies import held_out_reply_score
 from synthetic_zipf.checking.model.scoring import Score, held_out_score, unigram_nats
 from synthetic_zipf.checking.model.weights import local_numbers
 from synthetic_zipf.checking.skip import Skip
 from synthetic_zipf.checking.views.history import History
 from synthetic_zipf.sampling.draws import Floats
+from synthetic_zipf.sources.configs.chat_documents import ChatDocuments
 from synthetic_zipf.sources.language import LanguageSource
 
 
@@ -96,7 +98,10 @@ class ModelView:
     @cached_property
     def score(self) -> Score:
         # This needs many tokens, and the run's whole batch takes them faster than a few rows do.
-        return held_out_score(self._replayer, self.batches[0].whole.template(self.source), self.source)
+        batch = self.batches[0].whole
+        if isinstance(self.source, ChatDocuments):
+            return held_out_reply_score(self._replayer, batch, self.source)
+        return held_out_score(self._replayer, batch.template(self.source), self.source)
 
     @cached_property
     def predictions(self) -> Predictions:

@@ -1,1 +1,1 @@
-"""Sources as flat token files, for nanoGPT, OLMo-core and Megatron."""
+"""Sources as flat token files, for the trainers that read tokens end to end."""

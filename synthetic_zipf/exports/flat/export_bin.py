@@ -1,34 +1,35 @@
-"""`export_bin`: each split's documents end to end in a `.bin`, with an `.idx` that says where they lie."""
+"""`export_bin`: each split's documents end to end in one file, with a record of them all."""
 
 import hashlib
 import os
 import pickle
-from collections.abc import Callable, Generator
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from datasets.utils import tqdm
 from numpy.typing import NDArray
 
 from synthetic_zipf.exports.checksums import Checksum, damaged, sha256_of
+from synthetic_zipf.exports.flat.formats import FORMATS, STEMS, FlatFormat, Format, Width, little_endian
 from synthetic_zipf.exports.flat.index import BYTES_PER_DOCUMENT, IndexWriter
-from synthetic_zipf.exports.flat.record import FILES, META, RECORD, STEMS, Counts, FlatRecord, Width
+from synthetic_zipf.exports.flat.record import META, RECORD, Counts, FlatRecord
 from synthetic_zipf.exports.manifest import Manifest
 from synthetic_zipf.exports.ownership import check_no_data, files_seen_by_datasets
 from synthetic_zipf.exports.workspace import Workspace
 from synthetic_zipf.foundations.atomic_files import replacing
+from synthetic_zipf.foundations.refusals import unknown
 from synthetic_zipf.foundations.threads import map_ahead, thread_count
 from synthetic_zipf.loading.description import describe
+from synthetic_zipf.loading.tables import table_ranges
 from synthetic_zipf.sources import as_source
 from synthetic_zipf.sources.base import Source
 from synthetic_zipf.sources.documents.boundaries import continues_document
 from synthetic_zipf.sources.language import LanguageSource
 
-_BLOCK_TOKENS = 1 << 19
 _SAMPLE_TOKENS = 1 << 17
-_INT32_FROM_VOCAB_SIZE = 65_500  # The vocabulary size at which Megatron's own tools switch to int32.
 
 
 class _Documents(NamedTuple):
@@ -39,13 +40,12 @@ class _Documents(NamedTuple):
     lengths: NDArray[np.integer]
 
 
-def export_bin(source: Source | str, folder: str | os.PathLike[str]) -> FlatRecord:
-    """Writes a language source into `folder` as flat token files, for nanoGPT, OLMo-core and Megatron.
+def export_bin(source: Source | str, folder: str | os.PathLike[str], *, format: Format = "megatron") -> FlatRecord:
+    """Writes a language source into `folder` as flat token files, named `train`, `val` and `test`.
 
-    They are `train`, `val` and `test`, each as `.bin` and `.idx`, with a description in `synthetic-zipf.flat.json`,
-    which is also returned. Tokens are little-endian uint16 for a vocabulary under 65,500, and otherwise int32. With
-    uint16, a `meta.pkl` gives nanoGPT the vocabulary's size. Files appear whole or not at all, and only those of an
-    earlier `export_bin` are replaced.
+    The `format` "megatron" also serves nanoGPT and OLMo-core, "npy" serves `numpy.load`, and "llmc" serves llm.c and
+    modded-nanogpt. The files' description is saved as `synthetic-zipf.flat.json`, and returned. Files appear whole or
+    not at all, and only those of an earlier `export_bin` are replaced.
 
     >>> import numpy as np
     >>> described = sz.export_bin(sz.Markov(num_samples=100, seq_len=64), "flat")
@@ -54,29 +54,38 @@ def export_bin(source: Source | str, folder: str | os.PathLike[str]) -> FlatReco
     """
     source = as_source(source)
     if not isinstance(source, LanguageSource):
-        raise ValueError(f"{source.config_name} has labels, which flat files cannot hold: export it as Parquet.")
-    dtype: Width = "uint16" if source.vocab_size < _INT32_FROM_VOCAB_SIZE else "int32"
+        raise ValueError(
+            f"Flat files hold token ids alone, and {source.config_name} has {', '.join(source.columns())}: "
+            "export it as Parquet."
+        )
+    if not isinstance(format, str) or format not in FORMATS:
+        raise unknown("format", format, FORMATS)
+    layout = FORMATS[format]
+    dtype = _token_type(source, format)
     target = Workspace(folder)
+    target.refuse_name_of_a_file()
     rows = sum(source.split_sizes.values())
     sample = _draw(source, "train", range(source.num_samples)[: 1 + _SAMPLE_TOKENS // source.seq_len], dtype)
-    target.check_space((sample.tokens.nbytes + BYTES_PER_DOCUMENT * len(sample.lengths)) * rows / sample.rows)
+    index_bytes = BYTES_PER_DOCUMENT * len(sample.lengths) if layout.has_index else 0
+    target.check_space((sample.tokens.nbytes + index_bytes) * rows / sample.rows)
 
-    with target.locked(lambda: _check_folder(target.path)):
+    with target.locked(lambda: _check_folder(target.path, layout)):
         counts: dict[str, Counts] = {}
         files: dict[str, Checksum] = {}
         with tqdm(total=rows, desc=f"Exporting {source.config_name}", unit=" rows", unit_scale=True) as progress:
             for split in source.split_sizes:
-                counts[split], written = _write_split(source, split, dtype, target.scratch, progress.update)
+                counts[split], written = _write_split(source, split, layout, dtype, target.scratch, progress.update)
                 files |= written
         replaces_meta = _may_replace_meta(target.path)
-        if replaces_meta and dtype == "uint16":  # nanoGPT reads no other type.
+        if replaces_meta and format == "megatron" and dtype == "uint16":  # nanoGPT reads nothing else.
             files[META] = _write_meta(source, target.scratch)
         record = FlatRecord(
-            **describe(source), fingerprint=source.fingerprint(), dtype=dtype, splits=counts, files=files
+            **describe(source), fingerprint=source.fingerprint(), format=format, dtype=dtype, splits=counts, files=files
         )
         # Delete the old files, write the record, and then move the new files in. If this stops at any point, all the
         # files present belong to one export, and the record lists them.
-        for file in [*FILES, META] if replaces_meta else FILES:
+        old_files = _token_files(FlatRecord.read(target.path))
+        for file in [*old_files, META] if replaces_meta else old_files:
             (target.path / file).unlink(missing_ok=True)
         target.write(target.path / RECORD, record.to_bytes())
         for file in reversed(files):
@@ -84,10 +93,34 @@ def export_bin(source: Source | str, folder: str | os.PathLike[str]) -> FlatReco
     return record
 
 
-def _check_folder(folder: Path) -> None:
+def _token_type(source: LanguageSource, format: Format) -> Width:
+    """Refuses a source that the format cannot hold."""
+    layout = FORMATS[format]
+    most_tokens = max(source.split_sizes.values()) * source.seq_len
+    if layout.max_tokens and most_tokens > layout.max_tokens:
+        raise ValueError(
+            f"The {format} format holds at most {layout.max_tokens:,} tokens in a split: "
+            f"use at most {layout.max_tokens // source.seq_len:,} rows, or another format."
+        )
+    if source.vocab_size <= layout.uint16_ids:
+        return "uint16"
+    if not layout.has_int32:
+        raise ValueError(
+            f"vocab_size={source.vocab_size} is too large for the {format} format, which holds {layout.uint16_ids:,} "
+            "ids: use a smaller vocabulary, or another format."
+        )
+    return "int32"
+
+
+def _token_files(record: FlatRecord | None) -> list[str]:
+    return [file for file in record.files if file != META] if record else []
+
+
+def _check_folder(folder: Path, layout: FlatFormat) -> None:
     record = FlatRecord.read(folder)
     ours = record.files.keys() - damaged(folder, record.files) if record else set()
-    if theirs := [file for file in FILES if file not in ours and os.path.lexists(folder / file)]:
+    in_the_way = [*layout.files, *_token_files(record)]
+    if theirs := [file for file in in_the_way if file not in ours and os.path.lexists(folder / file)]:
         raise ValueError(
             f"{folder / theirs[0]} was not written by export_bin, or has changed since: move it, or use another folder."
         )
@@ -113,35 +146,44 @@ def _write_meta(source: LanguageSource, folder: Path) -> Checksum:
 
 
 def _write_split(
-    source: LanguageSource, split: str, dtype: Width, folder: Path, advance: Callable[[int], object]
+    source: LanguageSource, split: str, layout: FlatFormat, dtype: Width, folder: Path, advance: Callable[[int], object]
 ) -> tuple[Counts, dict[str, Checksum]]:
-    bin_path, idx_path = (folder / f"{STEMS[split]}.{suffix}" for suffix in ("bin", "idx"))
-    digest, tokens = hashlib.sha256(), 0
-    with (
-        replacing(bin_path) as partial_bin,
-        replacing(idx_path) as partial_idx,
-        partial_bin.open("wb") as bin_file,
-        partial_idx.open("w+b") as idx_file,
-        closing(_blocks(source, split, dtype)) as blocks,
-    ):
-        index = IndexWriter(idx_file, dtype)
-        for block in blocks:
-            bin_file.write(block.tokens.data)
+    tokens_path, index_path = (folder / f"{STEMS[split]}.{suffix}" for suffix in (layout.suffix, "idx"))
+    header = layout.header(_token_count(source, split), dtype) if layout.header else b""
+    digest, counts = hashlib.sha256(header), Counts(documents=0, tokens=0)
+    with ExitStack() as stack:
+
+        def create(path: Path) -> BinaryIO:
+            return stack.enter_context(stack.enter_context(replacing(path)).open("w+b"))
+
+        file = create(tokens_path)
+        file.write(header)
+        index = IndexWriter(create(index_path), dtype) if layout.has_index else None
+        blocks = map_ahead(lambda rows: _draw(source, split, rows, dtype), _parts(source, split), thread_count())
+        for block in stack.enter_context(closing(blocks)):
+            file.write(block.tokens.data)
             digest.update(block.tokens.data)
-            index.add(block.lengths)
-            tokens += len(block.tokens)
+            if index:
+                index.add(block.lengths)
+            counts.documents += len(block.lengths)
+            counts.tokens += len(block.tokens)
             advance(block.rows)
-        index.finish()
-    digests = {bin_path: digest.hexdigest(), idx_path: sha256_of(idx_path)}
-    files = {path.name: Checksum(bytes=path.stat().st_size, sha256=sha256) for path, sha256 in digests.items()}
-    return Counts(documents=index.documents, tokens=tokens), files
+        if index:
+            index.finish()
+    digests = {tokens_path: digest.hexdigest()} | ({index_path: sha256_of(index_path)} if index else {})
+    return counts, {path.name: Checksum(bytes=path.stat().st_size, sha256=sha256) for path, sha256 in digests.items()}
 
 
-def _blocks(source: LanguageSource, split: str, dtype: Width) -> Generator[_Documents, None, None]:
-    """The split in order, drawn on threads a few blocks ahead of the writer."""
-    rows, step = range(source.split_size(split)), max(1, _BLOCK_TOKENS // source.seq_len)
-    parts = (rows[start : start + step] for start in rows[::step])
-    return map_ahead(lambda part: _draw(source, split, part, dtype), parts, thread_count())
+def _parts(source: LanguageSource, split: str) -> Iterator[range]:
+    return table_ranges(source, range(source.split_size(split)))
+
+
+def _token_count(source: LanguageSource, split: str) -> int:
+    """This draws the lengths, but no token."""
+    if not source.has_padding:
+        return source.split_size(split) * source.seq_len
+    masks = (source.arrays(split, rows, {"attention_mask": "bool"})["attention_mask"] for rows in _parts(source, split))
+    return sum(int(np.count_nonzero(mask)) for mask in masks)
 
 
 def _draw(source: LanguageSource, split: str, rows: range, dtype: Width) -> _Documents:
@@ -151,7 +193,7 @@ def _draw(source: LanguageSource, split: str, rows: range, dtype: Width) -> _Doc
     elif source.min_seq_len:
         columns["attention_mask"] = "bool"
     block = source.arrays(split, rows, columns)
-    ids = block["input_ids"].astype(np.dtype(dtype).newbyteorder("<"), copy=False)
+    ids = block["input_ids"].astype(little_endian(dtype), copy=False)
     if source.packed:
         starts = np.flatnonzero(~continues_document(np.ones(ids.shape, np.bool_), block["position_ids"]))
         return _Documents(len(rows), ids.ravel(), np.diff(starts, append=ids.size))

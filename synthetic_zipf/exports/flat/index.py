@@ -10,7 +10,7 @@ from typing import BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from synthetic_zipf.exports.flat.record import Width
+from synthetic_zipf.exports.flat.formats import Width
 
 _HEADER = struct.Struct("<9sQBQQ")  # Magic, version, the tokens' type, sequences, documents + 1.
 _TYPE_CODES = {"uint16": 8, "int32": 4}
@@ -24,15 +24,15 @@ class IndexWriter:
 
     def __init__(self, file: BinaryIO, dtype: Width) -> None:
         self._file, self._dtype = file, dtype
-        self.documents = 0
+        self._documents = 0
         file.seek(_HEADER.size)
 
     def add(self, lengths: NDArray[np.integer]) -> None:
         self._file.write(lengths.astype("<i4").data)
-        self.documents += len(lengths)
+        self._documents += len(lengths)
 
     def finish(self) -> None:
-        file, count, offset = self._file, self.documents, 0
+        file, count, offset = self._file, self._documents, 0
         for start in range(0, count, _BLOCK):
             file.seek(_HEADER.size + 4 * start)
             lengths = np.frombuffer(file.read(4 * min(_BLOCK, count - start)), "<i4")

@@ -1,21 +1,17 @@
 """The JSON record next to flat files. It describes their source, and lists the files that `export_bin` wrote."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import BaseModel, Field, computed_field
 
 from synthetic_zipf.exports.checksums import Checksum
+from synthetic_zipf.exports.flat.formats import Format, Width
 from synthetic_zipf.exports.manifest import Described, Stored
 
 RECORD = "synthetic-zipf.flat.json"
-STEMS = {"train": "train", "validation": "val", "test": "test"}
-"""Each split's file name, following nanoGPT."""
-FILES = [f"{stem}.{suffix}" for stem in STEMS.values() for suffix in ("bin", "idx")]
 META = "meta.pkl"
 """Where nanoGPT looks for the size of the vocabulary."""
-
-Width = Literal["uint16", "int32"]
 
 
 class Counts(BaseModel):
@@ -26,9 +22,10 @@ class Counts(BaseModel):
 class FlatRecord(Described, Stored):
     newest_format = 2
 
+    format: Format = "megatron"
     dtype: Width
     splits: dict[str, Counts]
-    files: dict[Annotated[str, Field(pattern=r"^([a-z]+\.(bin|idx)|meta\.pkl)$")], Checksum]
+    files: dict[Annotated[str, Field(pattern=r"^([a-z]+\.(bin|idx|npy)|meta\.pkl)$")], Checksum]
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -38,7 +35,8 @@ class FlatRecord(Described, Stored):
 
     def summary(self) -> str:
         tokens = ", ".join(f"{split} {counts.tokens:,}" for split, counts in self.splits.items())
-        return f"{sum(counts.tokens for counts in self.splits.values()):,} tokens ({tokens}) as {self.dtype}"
+        total = sum(counts.tokens for counts in self.splits.values())
+        return f"{total:,} tokens ({tokens}) as {self.dtype}, in the {self.format} format"
 
     @classmethod
     def read(cls, folder: Path) -> "FlatRecord | None":

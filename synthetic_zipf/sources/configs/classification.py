@@ -57,9 +57,13 @@ class Classification(TokenSource):
     def _check_classes(self) -> Self:
         missing = _marker_ranks(self.num_classes)[-1] + 1 - self._frequencies.count
         if missing > 0:
+            name, size = ("vocab_size", self.vocab_size) if self.num_words is None else ("num_words", self.num_words)
+            remedy = (
+                "a larger tokenizer" if self.text and self.num_words is None else f"{name}={size + missing} or more"
+            )
             raise ValueError(
-                f"vocab_size={self.vocab_size} is too small for the markers of num_classes={self.num_classes}: "
-                f"use vocab_size={self.vocab_size + missing} or more, or fewer classes."
+                f"{name}={size} is too small for the markers of num_classes={self.num_classes}: "
+                f"use {remedy}, or fewer classes."
             )
         name = "seq_len" if self.min_seq_len is None else "min_seq_len"
         if (shortest := getattr(self, name)) < self.decoys + _MIN_LEN:

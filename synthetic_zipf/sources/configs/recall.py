@@ -13,7 +13,8 @@ from synthetic_zipf.sources.laws.law import Law
 from synthetic_zipf.sources.reader import Reader, RowNumbers, Rows, checked_rows
 
 _MAX_LAG = 2**16
-_TINY_TOKENS: dict[str, Any] = {"vocab_size": 32, "seq_len": 32, "zipf_param": 0.5, "coupling": 0}
+_TINY_WORDS = 31
+_TINY_TOKENS: dict[str, Any] = {"seq_len": 32, "zipf_param": 0.5, "coupling": 0}
 _TINY_COPIES: dict[str, Any] = {"repeat": 0.8, "copy_len": 1, "min_lag": 5, "max_lag": 5}
 
 _copying = lru_cache(maxsize=4)(Copying)
@@ -52,10 +53,14 @@ class Recall(Markov):
     def tiny(cls, **changes: Any) -> Self:
         """A preset for tests. A tiny model learns it in seconds, but only if its attention and positions work.
 
+        It draws 31 ids: those below 32, or with `tokenizer` or `text` the first 31 usable ones.
+
         >>> sz.Recall.tiny(min_seq_len=8).vocab_size
         32
         """
-        return cls(**_TINY_TOKENS, **_TINY_COPIES).replace(**changes)
+        has_tokenizer = changes.get("tokenizer") is not None or changes.get("text") is True
+        size: dict[str, Any] = {"num_words": _TINY_WORDS} if has_tokenizer else {"vocab_size": _TINY_WORDS + 1}
+        return cls(**size, **_TINY_TOKENS, **_TINY_COPIES).replace(**changes)
 
     def metrics(self) -> dict[str, float]:
         return {**super().metrics(), "loss_floor_stderr_nats": self._floor_nats[1]}

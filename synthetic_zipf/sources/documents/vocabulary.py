@@ -26,12 +26,21 @@ class Vocabulary:
         ranks: Ranks = self._rank_table.take(np.add(ids, 1, dtype=np.int64, casting="unsafe"), mode="clip")
         return ranks
 
+    def first(self, count: int | None) -> "Vocabulary":
+        """The first `count` ids, or all of them."""
+        return self if count is None else _first(self, count)
+
     @cached_property
     def _rank_table(self) -> Ranks:
         # Indexed by id + 1. Ids that are out of range are clipped to the extra cell at either end.
         table = np.full(self.ids[-1] + 3, -1, np.int32)
         table[self.ids + 1] = np.arange(len(self))
         return table
+
+
+@lru_cache(maxsize=8)
+def _first(vocabulary: Vocabulary, count: int) -> Vocabulary:
+    return Vocabulary(vocabulary.ids[:count])
 
 
 @lru_cache(maxsize=8)

@@ -21,12 +21,13 @@ def estimate_rate_nats(
 
     The law looks at most `reach` tokens back, and `comparisons` returns its cost per token. If whole documents would
     take too long, each batch scores one slice of one document, after a warm-up of the same length. These slices are
-    spread evenly over the positions.
+    spread evenly over the positions that have weight.
     """
     if len(weights) > _MAX_LENGTH:  # Move the weight of all later positions to the second half of those that are drawn.
         weights, beyond = weights[:_MAX_LENGTH].copy(), weights[_MAX_LENGTH:].sum()
         weights[_MAX_LENGTH // 2 :] += beyond / (_MAX_LENGTH // 2)
     length = len(weights)
+    skipped = int(np.flatnonzero(weights)[0]) - 1  # The positions of a prompt.
     work = comparisons(*_documents(law, 0, _PILOT_TOKENS // length + 1, min(length, _PILOT_TOKENS)))
     tokens = int(min(_MAX_TOKENS, _MAX_COMPARISONS / max(work, 1))) // _BATCHES
 
@@ -34,7 +35,7 @@ def estimate_rate_nats(
     for batch in range(_BATCHES):
         count, first, stop = tokens // length, 0, length
         if not count:
-            stop = (length + tokens // 2) * (2 * batch + 1) // (2 * _BATCHES)
+            stop = skipped + (length - skipped + tokens // 2) * (2 * batch + 1) // (2 * _BATCHES)
             count, first, stop = 1, max(0, stop - tokens // 2), min(stop, length)
         ranks, positions = _documents(law, batch + 1, count, stop)
         warm_up = max(0, first - tokens // 2)

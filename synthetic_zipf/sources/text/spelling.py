@@ -3,9 +3,9 @@
 import hashlib
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,29 +18,54 @@ _CROSSES_WORDS = re.compile(rf" *{_LETTER}+ (?: |{_LETTER})*")
 _SAMPLE_WORDS = 300  # About this many words are tried, to decide whether the text starts with a space.
 
 
+class Openers(NamedTuple):
+    """The runs of ids that the opener of a prompt, and that of a reply, may become."""
+
+    prompt: tuple[tuple[int, ...], ...]
+    reply: tuple[tuple[int, ...], ...]
+
+
 class Spelling:
     """The text of a tokenizer's words, and of its special tokens that can end a document (`endings`).
 
-    `lead` goes before a row's first word: a space, or nothing.
+    `lead` goes before a row's first word: a space, or nothing. Only the word lists of `chat` have `openers`.
     """
 
-    def __init__(self, params: dict[str, Any], words: dict[int, str], endings: dict[int, str], lead: str) -> None:
-        self.params, self.endings = params, endings
+    def __init__(
+        self,
+        params: dict[str, Any],
+        words: dict[int, str],
+        endings: dict[int, str],
+        lead: str,
+        openers: Openers | None = None,
+    ) -> None:
+        self.params, self.endings, self.lead, self.openers = params, endings, lead, openers
         self.vocabulary = Vocabulary(np.array(list(words)))
-        self.digest = hashlib.sha256(json.dumps([params, words, endings, lead]).encode()).hexdigest()[:16]
-        self._words, self._lead = words, lead
+        content = [params, words, endings, lead, *(openers or ())]
+        self.digest = hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]
+        self._words = words
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Spelling, (self.params, self._words, self.endings, self._lead)
+        return Spelling, (self.params, self._words, self.endings, self.lead, self.openers)
 
-    def texts(self, ids: NDArray[np.int32]) -> NDArray[Any]:
-        """Each row as a string. Negative ids are padding."""
+    def for_chat(self, openers: Openers, without: Container[int]) -> "Spelling":
+        words = {i: word for i, word in self._words.items() if i not in without}
+        if len(words) < 2:
+            raise ValueError("chat needs a tokenizer with two whole words that its chat template does not use.")
+        return Spelling(self.params, words, self.endings, self.lead, openers)
+
+    def texts(self, ids: NDArray[np.int32], opener: str = "") -> NDArray[Any]:
+        """Each row as a string, which begins with `opener`. Negative ids are padding."""
         import pyarrow as pa
         import pyarrow.compute as pc
 
         pieces = self._pieces.take(np.maximum(ids + 1, 0).ravel())
         rows = pc.binary_join(pa.ListArray.from_arrays(np.arange(0, ids.size + 1, ids.shape[1]), pieces), "")
-        texts: NDArray[Any] = (rows if self._lead else pc.ascii_ltrim(rows, " ")).to_numpy(zero_copy_only=False)
+        if opener:
+            rows = pc.binary_join_element_wise(opener, rows, "")
+        elif not self.lead:
+            rows = pc.ascii_ltrim(rows, " ")
+        texts: NDArray[Any] = rows.to_numpy(zero_copy_only=False)
         return texts
 
     @cached_property
@@ -53,13 +78,13 @@ class Spelling:
 
 def spelling_of(tokenizer: LoadedTokenizer) -> Spelling:
     if tokenizer.backend is None:
-        raise ValueError("text=True needs a fast tokenizer, one with a tokenizer.json: load it with use_fast=True.")
+        raise ValueError("Rows of text need a fast tokenizer, one with a tokenizer.json: load it with use_fast=True.")
     if getattr(tokenizer.backend.model, "dropout", None):
-        raise ValueError("text=True needs text to tokenise back to the same ids: turn this tokenizer's dropout off.")
+        raise ValueError("Rows of text need text to tokenise back to the same ids: turn this tokenizer's dropout off.")
     try:
         definition = tokenizer.backend.to_str()
     except Exception as error:  # tokenizers raises nothing narrower.
-        raise ValueError(f"text=True needs a tokenizer that can be saved as a tokenizer.json: {error}") from None
+        raise ValueError(f"Rows of text need a tokenizer that can be saved as a tokenizer.json: {error}") from None
     return _spelling(definition, tokenizer.backend.encode_special_tokens, json.dumps(tokenizer.params()))
 
 
@@ -85,7 +110,7 @@ def _spelling(definition: str, splits_special_tokens: bool, params_json: str) ->
 
     decoded = backend.decode_batch([[i] for i in range(params["vocab_size"])], skip_special_tokens=False)
     if crossing := next((text for text in decoded if _CROSSES_WORDS.fullmatch(text)), None):
-        raise ValueError(f"text=True needs a tokenizer that keeps words apart, and {crossing!r} is one token here.")
+        raise ValueError(f"Rows of text need a tokenizer that keeps words apart, and {crossing!r} is one token here.")
     ordinary = id_range(params["vocab_size"], params["min_token_id"], tuple(params["excluded_token_ids"]))
     stripped = {i: decoded[i].strip() for i in ordinary.ids.tolist()}
     candidates = {i: word for i, word in stripped.items() if len(word) > 1 and word.isalpha()}
@@ -97,10 +122,10 @@ def _spelling(definition: str, splits_special_tokens: bool, params_json: str) ->
         words = round_tripping(candidates, lead)
         all_round_trip = ids_of(lead + " ".join(words.values())) == list(words)
     except Exception as error:  # tokenizers raises nothing narrower.
-        raise ValueError(f"text=True needs a tokenizer that can read its own words: {error}") from None
+        raise ValueError(f"Rows of text need a tokenizer that can read its own words: {error}") from None
     if len(words) < 2 or not all_round_trip:
         cause = "changes its ids in a round trip" if len(words) > 1 else "has fewer than two whole words as tokens"
-        raise ValueError(f"text=True needs text to tokenise back to the same ids, and this tokenizer {cause}.")
+        raise ValueError(f"Rows of text need text to tokenise back to the same ids, and this tokenizer {cause}.")
 
     first, word = next(iter(words.items()))
     special = {i: token.content for i, token in sorted(backend.get_added_tokens_decoder().items()) if token.special}

@@ -3,8 +3,9 @@
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,17 @@ class LoadedTokenizer:
     hub_name: str | None = None
     folder: Path | None = None
     """The folder that this was read from, if it holds settings for transformers."""
+    apply_chat_template: Callable[..., Any] | None = None
+    """The method of that name, if this came from a transformers object that has a chat template."""
+
+    def encoder(self) -> Callable[[str], list[int]]:
+        """A function from a text to its ids, which adds no special token, and neither pads nor truncates."""
+        backend = self.backend
+        if backend.padding or backend.truncation:  # transformers leaves those of its latest call switched on.
+            backend = deepcopy(backend)
+            backend.no_padding()
+            backend.no_truncation()
+        return lambda text: list(backend.encode(text, add_special_tokens=False).ids)
 
     def with_transformers_settings(self) -> "LoadedTokenizer":
         """Loads it again through transformers, which applies settings such as `do_lower_case` that change the ids."""
@@ -84,6 +96,7 @@ def load_tokenizer(tokenizer: Any, token: bool | str | None = None) -> LoadedTok
             _special_tokens(tokenizer.added_tokens_decoder, backend) | set(tokenizer.all_special_tokens),
             [tokenizer.pad_token, tokenizer.eos_token],
             _hub_name_or_none(tokenizer.name_or_path),
+            apply_chat_template=tokenizer.apply_chat_template if tokenizer.chat_template else None,
         )
     if hasattr(tokenizer, "get_added_tokens_decoder"):
         return _from_backend(tokenizer, {})
@@ -175,7 +188,7 @@ def _download(name: str, token: bool | str | None) -> Path:
             f"Unknown tokenizer {name!r}: it is not a local path, and the Hub returned no tokenizer.json for it "
             f"({type(error).__name__}). Check the name, your login and your connection."
         ) from None
-    for settings in (*_SETTINGS, "config.json"):
+    for settings in (*_SETTINGS, "config.json", "chat_template.jinja"):
         with suppress(EntryNotFoundError):
             hf_hub_download(name, settings, token=token)
     return file

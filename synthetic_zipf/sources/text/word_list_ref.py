@@ -1,10 +1,11 @@
 """Refers to a tokenizer's word list by its digest, so that cache keys and manifests need not store the words."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from synthetic_zipf.sources.text.spelling import Spelling, spelling_of
-from synthetic_zipf.sources.text.tokenizer import load_tokenizer
+from synthetic_zipf.sources.text.tokenizer import LoadedTokenizer, load_tokenizer
 
 _SPELLINGS: dict[str, Spelling] = {}
 """Every word list that this process has loaded, by digest. It is the only way to find one that has no Hub name."""
@@ -19,15 +20,20 @@ class WordListRef:
     digest: str
     count: int
 
+    @classmethod
+    def to(cls, spelling: Spelling, name: str | None = None) -> "WordListRef":
+        """A reference to `spelling`, which is at hand from now on."""
+        return cls(name, _register(spelling).digest, len(spelling.vocabulary))
+
     @property
     def is_at_hand(self) -> bool:
         """Whether this process has already loaded the word list."""
         return self.digest in _SPELLINGS
 
-    def spelling(self) -> Spelling:
-        """The word list. If it is not loaded yet, the tokenizer is fetched from the Hub."""
+    def spelling(self, read: Callable[[LoadedTokenizer], Spelling] = spelling_of) -> Spelling:
+        """The word list. If it is not loaded yet, the tokenizer is fetched from the Hub, and `read` finds its words."""
         if not self.is_at_hand and self.name is not None:
-            register_spelling(spelling_of(load_tokenizer(self.name).with_transformers_settings()))
+            _register(read(load_tokenizer(self.name).with_transformers_settings()))
         if not self.is_at_hand:
             origin = "has no Hub name" if self.name is None else f"differs from the current {self.name!r}"
             raise ValueError(
@@ -42,9 +48,9 @@ class WordListRef:
 
 def _unpickled(fields: dict[str, Any], spelling: Spelling | None) -> WordListRef:
     if spelling is not None:
-        register_spelling(spelling)
+        _register(spelling)
     return WordListRef(**fields)
 
 
-def register_spelling(spelling: Spelling) -> Spelling:
+def _register(spelling: Spelling) -> Spelling:
     return _SPELLINGS.setdefault(spelling.digest, spelling)

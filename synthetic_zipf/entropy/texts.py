@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from synthetic_zipf.entropy.blocks import is_text
 from synthetic_zipf.entropy.columns import ColumnBatch
 from synthetic_zipf.entropy.value_types import arrow_array, is_arrow, is_missing, is_numeric_array
+
+STRINGS = (pa.string(), pa.large_string(), pa.string_view())
 
 _BETWEEN_PARTS = "\n"
 _TEXT_KEYS = ("content", "value", "parts", "text")  # The keys under which common chat formats keep the text.
@@ -21,11 +22,20 @@ _SPEAKER_KEYS = ("role", "from")
 _CHAT_AS_STRING = re.compile(r"""\s*\[\s*\{\s*["'](role|content|from|value)["']\s*:""")
 
 
+def is_text(batch: ColumnBatch) -> bool:
+    """Whether a batch is one column of strings: by its name if that is `text` or `input_ids`, or else by its cells."""
+    if batch.name in ("text", "input_ids") or is_numeric_array(batch.values):
+        return batch.name == "text"
+    if is_arrow(batch.values):
+        return arrow_array(batch.values).type in STRINGS
+    return any(isinstance(cell, str) for cell in batch.values)
+
+
 def holds_text(batch: ColumnBatch) -> bool:
     """Whether a batch is read as text, and not as token ids."""
     if batch.extra or is_text(batch):
         return True
-    if is_numeric_array(batch.values):
+    if batch.name == "input_ids" or is_numeric_array(batch.values):
         return False
     if is_arrow(batch.values):
         item = getattr(arrow_array(batch.values[:1]).type, "value_type", pa.null())
@@ -70,8 +80,7 @@ def _cell_text(cell: Any, batch: ColumnBatch) -> str:
     if not _is_chat(cell):
         subject = "one of the columns" if batch.extra else batch.name or "it"
         raise ValueError(
-            f"{subject} has a cell of type {type(cell).__name__}: "
-            "choose a column of text or of chat messages with --column (or column=)."
+            f"{subject} has a cell of type {type(cell).__name__}: use a column of text or of chat messages."
         )
     return _BETWEEN_PARTS.join(filter(None, map(_message_text, cell)))
 

@@ -1,0 +1,66 @@
+"""The fixed openers of a prompt and a reply, and a tokenizer's words for the text that follows them."""
+
+from collections.abc import Callable
+from datetime import datetime
+from functools import cache
+
+from synthetic_zipf.sources.text.spelling import Openers, Spelling, spelling_of
+from synthetic_zipf.sources.text.tiny import tiny_ids, tiny_spelling
+from synthetic_zipf.sources.text.tokenizer import LoadedTokenizer
+
+ROLES = ("user", "assistant")
+PROMPT_OPENER, REPLY_OPENER = "Continue:", "Sure:"
+
+_BEFORE_AN_OPENER = ("", " ", "\n")
+"""An opener may have other ids after each of these."""
+# These hold the name of every month and of every weekday.
+_DATES = [datetime(2024, month, 1) for month in range(1, 13)]
+
+Encode = Callable[[str], list[int]]
+
+
+def chat_spelling_of(tokenizer: LoadedTokenizer) -> Spelling:
+    """The tokenizer's words, apart from those of the openers and of its chat template."""
+    spelling = spelling_of(tokenizer)
+    return _for_chat(spelling, tokenizer.encoder(), _template_texts(tokenizer))
+
+
+@cache
+def tiny_chat_spelling() -> Spelling:
+    """What `chat_spelling_of` finds in the tiny tokenizer, whose template has no words."""
+    return _for_chat(tiny_spelling(), tiny_ids, [])
+
+
+def _for_chat(spelling: Spelling, encode: Encode, template_texts: list[str]) -> Spelling:
+    openers = Openers(prompt=_forms(PROMPT_OPENER, encode), reply=_forms(REPLY_OPENER, encode))
+    if set(openers.prompt) & set(openers.reply):
+        raise ValueError(f"chat needs a tokenizer that tells {PROMPT_OPENER!r} from {REPLY_OPENER!r}.")
+    used = {i for ids in (*openers.prompt, *openers.reply, *map(encode, template_texts)) for i in ids}
+    return spelling.for_chat(openers, without=used)
+
+
+def _forms(opener: str, encode: Encode) -> tuple[tuple[int, ...], ...]:
+    """Each run of ids that the opener may become, without the ids of the white space before it."""
+    forms = set()
+    for before in _BEFORE_AN_OPENER:
+        ids, space_ids = encode(before + opener), encode(before)
+        is_apart = ids[: len(space_ids)] == space_ids
+        forms.add(tuple(ids[len(space_ids) :] if is_apart else ids))
+    return tuple(sorted(forms))
+
+
+def _template_texts(tokenizer: LoadedTokenizer) -> list[str]:
+    """What the chat template makes of a whole conversation, and of a prompt that awaits its reply."""
+    if tokenizer.apply_chat_template is None:
+        return []
+    turns = [{"role": role, "content": text} for role, text in zip(ROLES, (PROMPT_OPENER, REPLY_OPENER), strict=True)]
+    # A template may print today's date, and the rows must not depend on that.
+    options = {"tokenize": False, "strftime_now": lambda form: " ".join(date.strftime(form) for date in _DATES)}
+    try:
+        return [
+            tokenizer.apply_chat_template(turns, **options),
+            tokenizer.apply_chat_template(turns[:1], add_generation_prompt=True, **options),
+        ]
+    except Exception as error:  # A template can raise anything.
+        cause = str(error).partition("\n")[0]
+        raise ValueError(f"chat needs a template that takes a user's turn and an assistant's: {cause}") from None
