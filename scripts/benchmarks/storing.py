@@ -1,6 +1,8 @@
 """Loading, exporting and reading back."""
 
 from collections.abc import Iterator
+from contextlib import redirect_stdout
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +11,7 @@ import pyarrow.parquet as pq
 from timing import Case, Work, in_new_folder
 
 import synthetic_zipf as sz
+from synthetic_zipf.cli import main
 from synthetic_zipf.loading.tables import features, tables
 
 
@@ -16,6 +19,8 @@ def cases() -> Iterator[Case]:
     datasets.disable_progress_bars()
     yield load_case()
     yield unpadded_case()
+    yield from chat_cases()
+    yield from rows_cases()
     yield from export_cases()
 
 
@@ -47,6 +52,35 @@ def unpadded_case() -> Case:
         return in_new_folder(lambda folder: sz.load_dataset(source, split="train", padded=padded, cache_dir=folder))
 
     return Case("cold `load_dataset`, `padded=False`", 2**22, load(False), {"the same, padded": (load(True), None)}, 5)
+
+
+def chat_cases() -> Iterator[Case]:
+    def load(source: sz.Source) -> Work:
+        return in_new_folder(lambda folder: sz.load_dataset(source, split="train", cache_dir=folder))
+
+    for rows, words in ((10_000, 32), (2**18, 32), (2**12, 2048)):
+        sizes = {"num_samples": rows, "seq_len": words, "min_seq_len": None}
+        peers = {"`text=True` rows of the same law": (load(sz.Recall.tiny(text=True, **sizes)), 0.5)}
+        yield Case(
+            f"cold `load_dataset` of `chat`, {rows:,} x {words:,}", rows * words, load(sz.Chat(**sizes)), peers, 5
+        )
+
+
+def rows_cases() -> Iterator[Case]:
+    for config, rows in (("zipf", 2**14), ("chat", 2**17), ("domain-text", 2**17)):
+        dataset = sz.load_dataset(config, split="train", num_samples=rows, keep_in_memory=True)
+        peers = {"`Dataset.to_json`, given the rows": (in_new_folder(partial(to_json, dataset)), 1)}
+        ours = in_new_folder(partial(print_rows, ["rows", config, "--num-samples", str(rows)]))
+        yield Case(f"`rows {config}`, {rows:,} rows", rows * sz.source_of(dataset).row_tokens, ours, peers, 5)
+
+
+def to_json(dataset: datasets.Dataset, folder: Path) -> None:
+    dataset.to_json(folder / "rows.jsonl")
+
+
+def print_rows(arguments: list[str], folder: Path) -> None:
+    with (folder / "rows.jsonl").open("w") as file, redirect_stdout(file):
+        main(arguments)
 
 
 def export_cases() -> Iterator[Case]:

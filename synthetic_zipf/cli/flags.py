@@ -1,6 +1,7 @@
 """Parameters as command-line flags."""
 
 import argparse
+import sys
 from collections.abc import Collection, Sequence
 from functools import partial
 from typing import Any
@@ -9,6 +10,7 @@ from synthetic_zipf.cli.parser import Subcommand
 from synthetic_zipf.parameters.declared import Parameter
 from synthetic_zipf.sources import SOURCES, source_class
 from synthetic_zipf.sources.base import Source
+from synthetic_zipf.sources.configs.chat import Chat
 
 _FLAG_OPTIONS: dict[str, dict[str, Any]] = {
     "none": {"action": argparse.BooleanOptionalAction},
@@ -22,6 +24,8 @@ _METAVARS = {
     "tokenizer": "NAME_OR_PATH",
     "domains": "NAME_OR_FILE",
 }
+# chat's defaults for these depend on each other, so a value that suits every other config may not suit it.
+_CHAT_SHAPE = {"seq_len", "min_seq_len", "min_lag", "max_lag"}
 
 
 def add_flags(parser: Subcommand, names: Collection[str] = SOURCES) -> None:
@@ -60,14 +64,25 @@ def read_sources(arguments: argparse.Namespace, names: Sequence[str]) -> list[So
     if arguments.tiny and not any(hasattr(config, "tiny") for config in configs):
         raise ValueError(f"{names[0]} has no tiny preset: use recall, or leave out --tiny.")
     values = {p.name: p.from_flag(getattr(arguments, p.name)) for p in given_parameters(arguments)}
-    sources = []
-    for config in configs:
-        build = getattr(config, "tiny", config) if arguments.tiny else config
-        try:
-            sources.append(build(**{k: v for k, v in values.items() if k in config.model_fields}))
-        except ValueError as error:
-            raise ValueError(f"For {config.config_name}, {error}" if len(configs) > 1 else error) from None
-    return sources
+    if len(configs) == 1:
+        return [_build(configs[0], values, arguments.tiny)]
+    return [_build_one_of_several(config, values, arguments.tiny) for config in configs]
+
+
+def _build(config: type[Source], values: dict[str, Any], tiny: bool) -> Source:
+    build = getattr(config, "tiny", config) if tiny else config
+    return build(**{name: value for name, value in values.items() if name in config.model_fields})
+
+
+def _build_one_of_several(config: type[Source], values: dict[str, Any], tiny: bool) -> Source:
+    try:
+        return _build(config, values, tiny)
+    except ValueError as error:
+        if config is not Chat or "prompt_len" in values or values.keys().isdisjoint(_CHAT_SHAPE):
+            raise ValueError(f"For {config.config_name}, {error}") from None
+    source = _build_one_of_several(config, {name: values[name] for name in values.keys() - _CHAT_SHAPE}, tiny)
+    print("synthetic-zipf: chat keeps its own lengths and lags, since those given do not fit it.", file=sys.stderr)
+    return source
 
 
 def given_parameters(arguments: argparse.Namespace) -> list[Parameter]:

@@ -16,7 +16,8 @@ class NoSuchColumnError(ValueError):
         super().__init__(self.missing, self.names)
 
     def __str__(self) -> str:
-        wanted = " or ".join(self.missing)
+        *others, last = self.missing
+        wanted = f"{', '.join(others)} or {last}" if others else last
         return f"There is no {wanted} column among {listing(self.names)}: rename the column that should be measured."
 
 

@@ -22,7 +22,7 @@ def codes(*args, **kwargs):
 
 
 def test_every_code_is_planted():
-    assert set(trainers.FAULTS) == {fault.code for fault in FAULTS} - tiny.NEED_MORE_OF_A_RUN
+    assert set(trainers.FAULTS) == {fault.code for fault in FAULTS} - tiny.NEED_MORE_OF_A_RUN - tiny.ONLY_IN_CHAT
 
 
 @pytest.mark.parametrize("code", trainers.FAULTS)

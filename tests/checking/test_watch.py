@@ -25,7 +25,7 @@ FULL_ROWS_SKIP = tiny.codes_without_occasion(FULL)
 
 def test_every_code_is_planted():
     planted = {code for expected, _ in (loops.FAULTS | loops.NOTES).values() for code in expected.split()}
-    assert planted.union(*torchrun_watch.CASES.values()) == ALL_CODES
+    assert planted.union(*torchrun_watch.CASES.values()) == ALL_CODES - tiny.ONLY_IN_CHAT
 
 
 @pytest.mark.parametrize("name", loops.FAULTS)

@@ -98,13 +98,15 @@ def test_flags_of_every_kind(capsys, tmp_path):
 
 
 def test_export_all_gives_each_flag_to_the_configs_that_declare_it(capsys, tmp_path):
-    code, out, _ = run(capsys, "export", "all", tmp_path, "--num-samples", 7, "--coupling", 0.9, "--seq-len", 5)
+    code, out, err = run(capsys, "export", "all", tmp_path, "--num-samples", 7, "--coupling", 0.9, "--seq-len", 5)
     assert (code, len(out.splitlines())) == (0, len(SOURCES))
     assert stock(tmp_path) == records(sz.Zipf(num_samples=7, seq_len=5))
     assert stock(tmp_path, "markov") == records(sz.Markov(num_samples=7, seq_len=5, coupling=0.9))
     assert stock(tmp_path, "recall") == records(sz.Recall(num_samples=7, seq_len=5, coupling=0.9))
     assert stock(tmp_path, "domain-text") == records(sz.DomainText(num_samples=7))
     assert run(capsys, "verify", tmp_path)[1].count("intact") == len(SOURCES)
+    assert stock(tmp_path, "chat") == records(sz.Chat(num_samples=7, coupling=0.9))
+    assert "chat keeps its own lengths" in err
 
 
 @pytest.mark.parametrize(
@@ -117,6 +119,18 @@ def test_export_all_gives_each_flag_to_the_configs_that_declare_it(capsys, tmp_p
         ("export zipf s3://bucket/data", "is a URL"),
         ("export zipf data --block_size 8", "did you mean '--seq-len'"),
         ("export-bin domain-text data", "has labels"),
+        ("export-bin chat data", "has turns of text"),
+        ("export-bin zipf data --format llm.c", "did you mean 'llmc'"),
+        ("export-bin zipf data --format llmc --vocab-size 65537", "too large for the llmc format"),
+        ("export zipf p.jsonl", "synthetic-zipf rows"),
+        ("export-bin zipf P.TXT.gz", "synthetic-zipf rows"),
+        ("export all data --seq-len 16 --prompt-len 4", "For chat, min_seq_len=24"),
+        ("export chat data --style alpaca", '"messages" or "prompt-completion"'),
+        ("rows chat --plain", "no text column"),
+        ("rows zipf --plain --no-text", "no text column"),
+        ("rows zipf --plain --columns text", "leave out --columns"),
+        ("rows zipf --columns lables", "did you mean 'labels'"),
+        ("rows zipf --split test --num-eval-samples 0", "no test split"),
         ("export zipf data --max-seq-len 8", "did you mean '--seq-len'"),
         ("export zipf data --vocab 8", "did you mean '--vocab-size'"),
         ("export zipf data --sead 8", "did you mean '--seed'"),

@@ -202,8 +202,11 @@ def test_torch_items_are_the_sources_rows(source):
         [*dataset, dataset[-1], dataset[np.int64(3)]], [*expected, expected[-1], expected[3]], strict=True
     ):
         for name, value in item.items():
-            assert (value if isinstance(value, str) else value.tolist()) == pytest.approx(row[name])
-            assert isinstance(value, str) or name == "entropy" or value.dtype == torch.int64
+            if torch.is_tensor(value):
+                assert value.tolist() == pytest.approx(row[name])
+                assert name == "entropy" or value.dtype == torch.int64
+            else:
+                assert (value, source.columns()[name].dtype in ("string", "messages")) == (row[name], True)
     for batch in (dataset[2:5], dataset[[2, 3, 4]], dataset[torch.tensor([2, 3, 4])]):
         assert [len(column) for column in batch.values()] == [3] * len(expected[0])
     with pytest.raises(IndexError):

@@ -43,7 +43,7 @@ def small_batches(monkeypatch):
 def test_every_config_in_every_table(source):
     rows = source.rows("train", range(203))
     dataset = datasets.Dataset.from_list(records(source))
-    table, name = dataset.data.table, "input_ids" if "input_ids" in rows else "text"
+    table, name = dataset.data.table, next(iter(rows))
     holders = {
         "dataset": dataset,
         "as torch": dataset.with_format("torch", columns=[name]),
@@ -78,7 +78,7 @@ def test_loaded_and_streamed(source):
     stream = streams["train"]
     for data in (cached["train"], pl.from_arrow(cached["train"].data.table), stream, stream.map(dict)):
         assert same(data, rows)
-    assert same(stream["input_ids" if "input_ids" in rows else "text"], rows)
+    assert same(stream[next(iter(rows))], rows)
     assert sz.measure(cached)["train"] == sz.measure(cached["train"])
     assert list(sz.measure(streams)) == ["train", "validation", "test"]
 
@@ -263,7 +263,7 @@ def test_single_tokens_are_read_a_block_at_a_time(monkeypatch):
 def test_a_column_is_looked_for_in_many_records_but_not_for_ever(monkeypatch):
     monkeypatch.setattr("synthetic_zipf.entropy.records._RECORDS_TO_SEARCH", 100)
     assert same([{"other": 1}] * 50 + [{"text": "a b a"}], [0, 1, 0])
-    with pytest.raises(ValueError, match=r"no input_ids or text column among \['other'\]"):
+    with pytest.raises(ValueError, match=r"no input_ids, text, messages or prompt column among \['other'\]"):
         sz.measure(itertools.repeat({"other": 1}))
 
 

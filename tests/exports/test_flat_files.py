@@ -1,4 +1,5 @@
 import hashlib
+import itertools
 import json
 import pickle
 import struct
@@ -12,6 +13,7 @@ from support import contents, records
 import synthetic_zipf as sz
 from synthetic_zipf.cli import main
 from synthetic_zipf.exports.flat import export_bin, index
+from synthetic_zipf.loading import tables
 
 SMALL = sz.Markov(num_samples=30, num_eval_samples=3, seq_len=8)
 
@@ -49,7 +51,7 @@ def documents_of(source, split):
 )
 @settings(max_examples=25)
 def test_the_files_hold_the_sources_documents(config, eos, vocabulary, layout, seq_len, rows, tmp_path, monkeypatch):
-    monkeypatch.setattr(export_bin, "_BLOCK_TOKENS", 32)
+    monkeypatch.setattr(tables, "_TABLE_TOKENS", 32)
     monkeypatch.setattr(export_bin, "thread_count", lambda: 2)
     monkeypatch.setattr(index, "_BLOCK", 7)
     monkeypatch.setattr(sz.Recall, "metrics", lambda self: {"slow": 1.0})
@@ -162,3 +164,62 @@ def test_the_command_writes_lists_and_verifies_them(tmp_path, capsys, hub):
     (tmp_path / "val.bin").unlink()
     with pytest.raises(ValueError, match=r"missing: val\.bin"):
         sz.verify(folder)
+
+
+def read_llmc(path):
+    header = np.fromfile(path, "<i4", 256)
+    tokens = np.fromfile(path, "<u2", offset=1024)
+    assert header.tolist() == [20240520, 1, len(tokens), *[0] * 253]
+    return tokens
+
+
+@pytest.mark.parametrize("layout", [{}, {"min_seq_len": 2}, {"min_seq_len": 2, "packed": True, "eos_token_id": 0}])
+@pytest.mark.parametrize(
+    ("format", "suffix", "read", "size", "dtype"),
+    [
+        ("npy", "npy", np.load, 65_536, "uint16"),
+        ("npy", "npy", np.load, 65_537, "int32"),
+        ("llmc", "bin", read_llmc, 65_536, "uint16"),
+    ],
+)
+def test_other_formats_hold_the_same_tokens(format, suffix, read, size, dtype, layout, tmp_path, monkeypatch):
+    monkeypatch.setattr(tables, "_TABLE_TOKENS", 32)
+    source = sz.Zipf(**{**SMALL.changed(), **layout}, vocab_size=size, min_token_id=size - 9)
+    described = sz.export_bin(source, tmp_path, format=format)
+    assert (described.format, described.dtype) == (format, dtype)
+    assert set(contents(tmp_path)) == {"synthetic-zipf.flat.json", *(f"{s}.{suffix}" for s in ("train", "val", "test"))}
+    for split, stem in {"train": "train", "validation": "val", "test": "test"}.items():
+        documents, tokens = documents_of(source, split), read(tmp_path / f"{stem}.{suffix}")
+        assert (tokens.dtype, tokens.tolist()) == (dtype, [token for ids in documents for token in ids])
+        assert described.splits[split].documents == len(documents)
+    sz.verify(tmp_path)
+    with (tmp_path / f"val.{suffix}").open("r+b") as file:
+        file.write(b"x")
+    with pytest.raises(ValueError, match=f"altered: val.{suffix}"):
+        sz.verify(tmp_path)
+
+
+@pytest.mark.parametrize(("first", "second"), itertools.permutations(["megatron", "npy", "llmc"], 2))
+def test_another_format_replaces_the_files_unless_one_was_changed(first, second, tmp_path):
+    sz.export_bin(SMALL, tmp_path / "fresh", format=second)
+    sz.export_bin(SMALL, tmp_path / "reused", format=first)
+    sz.export_bin(SMALL, tmp_path / "reused", format=second)
+    assert contents(tmp_path / "reused") == contents(tmp_path / "fresh")
+
+    mine = next((tmp_path / "reused").glob("train.[bn]*"))
+    mine.write_bytes(b"mine")
+    with pytest.raises(ValueError, match="has changed since"):
+        sz.export_bin(SMALL, tmp_path / "reused", format=first)
+    assert mine.read_bytes() == b"mine"
+
+
+def test_somebodys_npy_file_is_not_replaced(tmp_path):
+    sz.export_bin(SMALL, tmp_path)
+    np.save(tmp_path / "val.npy", [1])
+    with pytest.raises(ValueError, match=r"val\.npy was not written by export_bin"):
+        sz.export_bin(SMALL, tmp_path, format="npy")
+
+
+def test_more_tokens_than_llmc_can_count_are_refused(tmp_path):
+    with pytest.raises(ValueError, match="at most 2,097,151 rows"):
+        sz.export_bin(sz.Zipf(seq_len=1024, num_samples=2**21), tmp_path, format="llmc")

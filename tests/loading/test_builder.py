@@ -32,7 +32,7 @@ def test_streamed_and_generated_rows_are_the_sources(source, monkeypatch):
 @pytest.mark.parametrize("streaming", [False, True])
 def test_named_columns_are_those_of_the_whole_rows(source, streaming):
     every = list(source.columns())
-    for columns in (every, every[:1], every[:0:-1], every[-1]):
+    for columns in (every, every[:1], every[:0:-1] or every, every[-1]):
         loaded = sz.load_dataset(source, split="test", streaming=streaming, columns=columns)
         names = [columns] if isinstance(columns, str) else columns
         assert loaded.column_names == names

@@ -56,7 +56,7 @@ def test_the_description_leads_back_to_the_source(source, tmp_path, monkeypatch)
 
 
 def test_every_config_can_be_tested_without_a_search(source):
-    assert isinstance(source, LanguageSource | likelihood.Labelled)
+    assert isinstance(source, LanguageSource | likelihood.Labelled | recognition.Conversational)
 
 
 def test_a_strangers_dataset_has_no_source():

@@ -32,6 +32,7 @@ DIGESTS = {
     "recall": "cf3632a18f73bd5b",
     "classification": "2361ee5f56ef6262",
     "domain-text": "5be11a909dfb9b86",
+    "chat": "f5660bd2ffd32283",
     "padded": "2d8d322e465d732c",
     "packed": "4b3d82d1c2bfc255",
     "noisy": "c562bf9cbd9838fd",
@@ -100,7 +101,7 @@ def test_neighbouring_seeds_and_splits_are_unrelated(source, shift):
 
     def traits(source, split):
         first, *_ = source.rows(split, range(4000)).values()
-        return np.array([len(text) % 3 for text in first]) if first.dtype == object else first[:, 0] % 3
+        return np.array([len(str(text)) % 3 for text in first]) if first.dtype == object else first[:, 0] % 3
 
     train = traits(source, "train")
     assert independence(train, train) < P_FLOOR
@@ -117,7 +118,7 @@ def test_columns_are_as_declared_and_share_no_memory(source):
     rows = source.rows("train", range(5))
     assert list(rows) == list(source.columns())
     for name, column in source.columns().items():
-        assert rows[name].dtype == (object if column.dtype == "string" else column.dtype)
+        assert rows[name].dtype == (object if column.dtype in ("string", "messages") else column.dtype)
         assert not any(np.shares_memory(rows[name], rows[other]) for other in rows if other != name)
 
 

@@ -54,10 +54,8 @@ def export_bin(source: Source | str, folder: str | os.PathLike[str], *, format: 
     """
     source = as_source(source)
     if not isinstance(source, LanguageSource):
-        raise ValueError(
-            f"Flat files hold token ids alone, and {source.config_name} has {', '.join(source.columns())}: "
-            "export it as Parquet."
-        )
+        content = "turns of text" if source.task == LanguageSource.task else "labels"
+        raise ValueError(f"{source.config_name} has {content}, which flat files cannot hold: export it as Parquet.")
     if not isinstance(format, str) or format not in FORMATS:
         raise unknown("format", format, FORMATS)
     layout = FORMATS[format]

@@ -1,7 +1,7 @@
 """The fixed openers of a prompt and a reply, and a tokenizer's words for the text that follows them."""
 
 from collections.abc import Callable
-from datetime import datetime
+from datetime import date
 from functools import cache
 
 from synthetic_zipf.sources.text.spelling import Openers, Spelling, spelling_of
@@ -13,8 +13,8 @@ PROMPT_OPENER, REPLY_OPENER = "Continue:", "Sure:"
 
 _BEFORE_AN_OPENER = ("", " ", "\n")
 """An opener may have other ids after each of these."""
-# These hold the name of every month and of every weekday.
-_DATES = [datetime(2024, month, 1) for month in range(1, 13)]
+# A template may print today's date. The rows must not depend on that, so it counts as using every month and weekday.
+_DATE_WORDS = "".join(date(2024, month, 1).strftime(" %B %b %A %a AM PM") for month in range(1, 13))
 
 Encode = Callable[[str], list[int]]
 
@@ -54,12 +54,11 @@ def _template_texts(tokenizer: LoadedTokenizer) -> list[str]:
     if tokenizer.apply_chat_template is None:
         return []
     turns = [{"role": role, "content": text} for role, text in zip(ROLES, (PROMPT_OPENER, REPLY_OPENER), strict=True)]
-    # A template may print today's date, and the rows must not depend on that.
-    options = {"tokenize": False, "strftime_now": lambda form: " ".join(date.strftime(form) for date in _DATES)}
     try:
         return [
-            tokenizer.apply_chat_template(turns, **options),
-            tokenizer.apply_chat_template(turns[:1], add_generation_prompt=True, **options),
+            tokenizer.apply_chat_template(turns, tokenize=False),
+            tokenizer.apply_chat_template(turns[:1], add_generation_prompt=True, tokenize=False),
+            _DATE_WORDS,
         ]
     except Exception as error:  # A template can raise anything.
         cause = str(error).partition("\n")[0]

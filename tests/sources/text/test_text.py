@@ -77,7 +77,6 @@ def test_a_tokenizer_that_adds_its_own_space_or_truncates_and_pads():
 @pytest.mark.parametrize(
     ("backend", "params", "message"),
     [
-        (None, {}, "text=True needs a tokenizer"),
         (trained(corpus=["a b c"], pre_tokenizer=tk.pre_tokenizers.Whitespace()), {}, "fewer than two whole words"),
         (trained(corpus=[" of the", " in the", " the"]), {}, "keeps words apart"),
         (trained(pre_tokenizer=tk.pre_tokenizers.Whitespace(), dropout=1e-6), {}, "dropout off"),

@@ -93,7 +93,7 @@ def test_the_files_of_older_tokenizers_count_too(tmp_path):
 def test_a_new_tokenizer_replaces_the_old_vocabulary_and_clashes_with_a_given_one():
     source = sz.Markov(vocab_size=9, excluded_token_ids=[3]).replace(tokenizer=tiny.tokenizer())
     assert source == sz.Markov(vocab_size=64)
-    assert sz.Recall.tiny(tokenizer=tiny.tokenizer()) == sz.Recall.tiny(vocab_size=64)
+    assert sz.Recall.tiny(tokenizer=tiny.tokenizer()) == sz.Recall.tiny(vocab_size=64, num_words=31)
     with pytest.raises(ValueError, match="already sets pad_token_id"):
         sz.Markov(tokenizer=tiny.tokenizer(), pad_token_id=3)
 
