@@ -39,13 +39,13 @@ def add_flags(parser: Subcommand, names: Collection[str] = SOURCES) -> None:
     group.add_argument("--tiny", action="store_true", help="start from Recall.tiny(), which is learnt in seconds")
     for by_config in declared.values():
         defaults: dict[str, list[str]] = {}
-        for config_name, parameter in by_config.items():
-            defaults.setdefault(default_text(parameter), []).append(config_name)
+        for config_name, declaration in by_config.items():
+            defaults.setdefault(default_text(declaration), []).append(config_name)
         note = "; ".join(
             f"{'default' if len(having) == len(names) else ', '.join(having)}: {default}"
             for default, having in defaults.items()
         )
-        parameter = next(iter(by_config.values()))
+        parameter = next(iter(by_config.values()))  # The first config's description is the general one.
         options = dict(_FLAG_OPTIONS[parameter.flag_words])
         if parameter.name in _METAVARS:
             options["metavar"] = _METAVARS[parameter.name]
@@ -78,6 +78,7 @@ def _build_one_of_several(config: type[Source], values: dict[str, Any], tiny: bo
     try:
         return _build(config, values, tiny)
     except ValueError as error:
+        # With --prompt-len, the lengths were meant for chat too.
         if config is not Chat or "prompt_len" in values or values.keys().isdisjoint(_CHAT_SHAPE):
             raise ValueError(f"For {config.config_name}, {error}") from None
     source = _build_one_of_several(config, {name: values[name] for name in values.keys() - _CHAT_SHAPE}, tiny)

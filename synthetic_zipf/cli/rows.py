@@ -22,7 +22,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.plain and arguments.columns:
         raise ValueError("--plain prints the text alone: leave out --columns.")
     if arguments.plain and "text" in source_class(arguments.config).model_fields:
-        vars(arguments).setdefault("text", True)
+        vars(arguments).setdefault("text", True)  # It is there only if --text or --no-text was given.
     (source,) = read_sources(arguments, [arguments.config])
     if arguments.plain and "text" not in source.columns():
         raise ValueError(f"These rows have no text column, only {', '.join(source.columns())}: leave out --plain.")

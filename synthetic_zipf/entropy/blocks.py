@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from synthetic_zipf.entropy.columns import ColumnBatch
 from synthetic_zipf.entropy.containers import batches
-from synthetic_zipf.entropy.texts import STRINGS, holds_text, is_text, texts
+from synthetic_zipf.entropy.texts import STRINGS, holds_text, is_string_column, texts
 from synthetic_zipf.entropy.value_types import arrow_array, is_arrow, is_missing, is_numeric_array
 from synthetic_zipf.entropy.word_ids import WordNumbering
 from synthetic_zipf.foundations.user_arrays import integer_array
@@ -183,7 +183,7 @@ def _flatten_arrow(column: pa.Array, name: str) -> tuple[NDArray[Any], NDArray[A
 
 def _word_block(batch: ColumnBatch, words: WordNumbering) -> Block:
     try:
-        strings = _arrow_texts(batch.values if is_text(batch) and not batch.extra else texts(batch))
+        strings = _arrow_texts(batch.values if is_string_column(batch) and not batch.extra else texts(batch))
         if strings.type not in _CAST_TO_STRINGS:
             raise pa.ArrowTypeError
         ids, rows = words.encode(strings.cast(pa.large_string()))

@@ -22,7 +22,7 @@ _SPEAKER_KEYS = ("role", "from")
 _CHAT_AS_STRING = re.compile(r"""\s*\[\s*\{\s*["'](role|content|from|value)["']\s*:""")
 
 
-def is_text(batch: ColumnBatch) -> bool:
+def is_string_column(batch: ColumnBatch) -> bool:
     """Whether a batch is one column of strings: by its name if that is `text` or `input_ids`, or else by its cells."""
     if batch.name in ("text", "input_ids") or is_numeric_array(batch.values):
         return batch.name == "text"
@@ -33,7 +33,7 @@ def is_text(batch: ColumnBatch) -> bool:
 
 def holds_text(batch: ColumnBatch) -> bool:
     """Whether a batch is read as text, and not as token ids."""
-    if batch.extra or is_text(batch):
+    if batch.extra or is_string_column(batch):
         return True
     if batch.name == "input_ids" or is_numeric_array(batch.values):
         return False
@@ -80,7 +80,8 @@ def _cell_text(cell: Any, batch: ColumnBatch) -> str:
     if not _is_chat(cell):
         subject = "one of the columns" if batch.extra else batch.name or "it"
         raise ValueError(
-            f"{subject} has a cell of type {type(cell).__name__}: use a column of text or of chat messages."
+            f"{subject} has a cell of type {type(cell).__name__}: use a column of text or of chat messages. "
+            "For fit, choose it with --column (or column=)."
         )
     return _BETWEEN_PARTS.join(filter(None, map(_message_text, cell)))
 

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable, Generator
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -55,10 +54,10 @@ def _json(values: pa.Array) -> pa.Array:
 
 
 def _escaped(texts: pa.Array) -> pa.Array:
-    content = np.frombuffer(_content(texts), np.uint8)
-    present = set(content[(content < ord(" ")) | (content == ord('"')) | (content == ord("\\"))].tobytes().decode())
-    for character in filter(present.__contains__, _NEED_ESCAPING):
-        texts = pc.replace_substring(texts, character, json.dumps(character)[1:-1])
+    content = _content(texts).to_pybytes()
+    for character in _NEED_ESCAPING:
+        if character.encode() in content:  # Far quicker than a replacement that finds nothing.
+            texts = pc.replace_substring(texts, character, json.dumps(character)[1:-1])
     return texts
 
 

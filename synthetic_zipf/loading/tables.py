@@ -65,7 +65,7 @@ def arrow_columns(source: Source, split: str, rows: range, names: list[str], cut
     columns = source.columns()
     needed = [*names, "attention_mask"] if cut_padding else names
     drawn = source.arrays(
-        split, rows, {name: "string" if columns[name].roles else columns[name].dtype for name in needed}
+        split, rows, {name: "contents" if columns[name].roles else columns[name].dtype for name in needed}
     )
     kept = drawn["attention_mask"] != 0 if cut_padding else None
     return [_arrow_column(columns[name], drawn[name], kept) for name in names]

@@ -29,7 +29,7 @@ class Column:
     marks_padding: bool = False
     """Whether a model or a loss can tell from this column which positions are padding."""
     roles: tuple[str, ...] = ()
-    """Who speaks in each of the messages. Read as "string", the column has only their contents, on a second axis."""
+    """Who speaks in each of the messages. Read as the type "contents", the column has a string for each of them."""
 
 
 class Source(Parameters):
@@ -129,4 +129,4 @@ class Source(Parameters):
     def _cell_shape(self, column: Column, dtype: str) -> tuple[int, ...]:
         if column.per_token:
             return (self.row_tokens,)
-        return (len(column.roles),) if column.roles and dtype == "string" else ()
+        return (len(column.roles),) if dtype == "contents" else ()

@@ -14,7 +14,7 @@ BLOCK_TOKENS = 1 << 16
 THREADS_FROM_TOKENS = 1 << 19
 """A request for fewer tokens than this runs on one thread."""
 
-_OBJECTS = ("string", "messages")
+_OBJECTS = ("string", "messages", "contents")
 
 Rows = dict[str, NDArray[Any]]
 RowNumbers = range | Sequence[int] | NDArray[Any]

@@ -131,11 +131,12 @@ def one_id_is_never_scored(losses: LossView) -> Evidence | None:
 def _replies_never_end(losses: LossView) -> Evidence | None:
     replies = ends = scored_ends = 0
     for loss, found in losses.conversations():
+        # A token is scored at the position before it. A reply that is masked as a whole shows nothing about its end.
         is_scored = loss.reading.scored.ravel()
-        counts = is_scored[found.last_words - 1]  # A reply that is masked as a whole shows nothing about its end.
-        replies += int(counts.sum())
-        ends += int(found.is_followed_by(loss.layout.continues)[counts].sum())
-        scored_ends += int(is_scored[found.last_words[counts]].sum())
+        has_scored_word = is_scored[found.last_words - 1]
+        replies += int(has_scored_word.sum())
+        ends += int(found.is_followed_by(loss.layout.continues)[has_scored_word].sum())
+        scored_ends += int(is_scored[found.last_words[has_scored_word]].sum())
     if replies < tolerances.MIN_DOCUMENT_ENDS:
         return None
     if ends - scored_ends > tolerances.MOST * replies:

@@ -24,34 +24,33 @@ class _Turns(NamedTuple):
         so_far = np.append(0, is_scored.cumsum())
         return cls(lengths, so_far[starts + lengths - 1] - so_far[starts - 1])
 
+    @classmethod
+    def joined(cls, parts: list["_Turns"]) -> "_Turns":
+        return cls(np.concatenate([part.lengths for part in parts]), np.concatenate([part.scored for part in parts]))
+
     @property
-    def partly(self) -> Ids:
+    def partly_scored(self) -> Ids:
         return np.flatnonzero((self.scored > 0) & (self.scored < self.lengths))
 
     def describe_partly(self, turns: str, tokens: str) -> str:
-        first = self.partly[0]
+        first = self.partly_scored[0]
         return (
-            f"The loss scores only part of {len(self.partly):,} of {len(self.lengths):,} {turns}, "
+            f"The loss scores only part of {len(self.partly_scored):,} of {len(self.lengths):,} {turns}, "
             f"such as {self.scored[first]} of {self.lengths[first]} {tokens}."
         )
 
 
 def _scored_turns(losses: LossView) -> tuple[_Turns, _Turns, _Turns]:
     """The words of the prompts, the words of the replies, and the openers of the replies."""
-    by_batch = []
+    prompts, replies, openers = [], [], []
     for loss, found in losses.conversations():
         is_scored, opener_lengths = loss.reading.scored.ravel(), found.reply_opener_lengths
-        by_batch.append(
-            (
-                _Turns.of(is_scored, found.prompt_starts, np.full(len(found), found.prompt_len)),
-                _Turns.of(is_scored, found.reply_starts, found.reply_lengths),
-                _Turns.of(is_scored, found.reply_starts - opener_lengths, opener_lengths),
-            )
-        )
-    if not by_batch:
+        prompts.append(_Turns.of(is_scored, found.prompt_starts, np.full(len(found), found.prompt_len)))
+        replies.append(_Turns.of(is_scored, found.reply_starts, found.reply_lengths))
+        openers.append(_Turns.of(is_scored, found.reply_starts - opener_lengths, opener_lengths))
+    if not prompts:
         raise Skip("only a chat source has prompts")
-    prompts, replies, openers = (_Turns(*part) for part in np.concatenate(by_batch, axis=-1))
-    return prompts, replies, openers
+    return _Turns.joined(prompts), _Turns.joined(replies), _Turns.joined(openers)
 
 
 PROMPT_MASK_WRONG = Fault(
@@ -68,15 +67,15 @@ def mask_cuts_a_turn(losses: LossView) -> Evidence | None:
     """Each prompt and reply is found by its opener, and the gradient shows which of their tokens are scored."""
     prompts, replies, openers = _scored_turns(losses)
     count = len(replies.lengths)
-    if len(replies.partly):
+    if len(replies.partly_scored):
         return Evidence(replies.describe_partly("replies", "words"))
-    if len(prompts.partly):
+    if len(prompts.partly_scored):
         return Evidence(prompts.describe_partly("prompts", "words"))
     left_out = np.count_nonzero(replies.scored == 0)
     if left_out == count:
         return Evidence(f"The loss scores no word of {count:,} replies.", cure="Mask the prompt, and not the reply.")
     # A model is soon sure of an opener, and then a gradient may now and then round to zero.
-    if len(openers.partly) > tolerances.MOST * count:
+    if len(openers.partly_scored) > tolerances.MOST * count:
         return Evidence(openers.describe_partly("replies' openers", "tokens"))
     if left_out:
         cure = "See that the mask finds the reply in every row, and each reply in a packed row."

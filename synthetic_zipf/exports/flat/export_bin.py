@@ -4,7 +4,7 @@ import hashlib
 import os
 import pickle
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -23,6 +23,7 @@ from synthetic_zipf.foundations.atomic_files import replacing
 from synthetic_zipf.foundations.refusals import unknown
 from synthetic_zipf.foundations.threads import map_ahead, thread_count
 from synthetic_zipf.loading.description import describe
+from synthetic_zipf.loading.likelihood import Labelled
 from synthetic_zipf.loading.tables import table_ranges
 from synthetic_zipf.sources import as_source
 from synthetic_zipf.sources.base import Source
@@ -54,25 +55,25 @@ def export_bin(source: Source | str, folder: str | os.PathLike[str], *, format: 
     """
     source = as_source(source)
     if not isinstance(source, LanguageSource):
-        content = "turns of text" if source.task == LanguageSource.task else "labels"
+        content = "labels" if isinstance(source, Labelled) else "turns of text"
         raise ValueError(f"{source.config_name} has {content}, which flat files cannot hold: export it as Parquet.")
     if not isinstance(format, str) or format not in FORMATS:
         raise unknown("format", format, FORMATS)
-    layout = FORMATS[format]
+    flat = FORMATS[format]
     dtype = _token_type(source, format)
     target = Workspace(folder)
     target.refuse_name_of_a_file()
     rows = sum(source.split_sizes.values())
     sample = _draw(source, "train", range(source.num_samples)[: 1 + _SAMPLE_TOKENS // source.seq_len], dtype)
-    index_bytes = BYTES_PER_DOCUMENT * len(sample.lengths) if layout.has_index else 0
+    index_bytes = BYTES_PER_DOCUMENT * len(sample.lengths) if flat.has_index else 0
     target.check_space((sample.tokens.nbytes + index_bytes) * rows / sample.rows)
 
-    with target.locked(lambda: _check_folder(target.path, layout)):
+    with target.locked(lambda: _check_folder(target.path, flat)):
         counts: dict[str, Counts] = {}
         files: dict[str, Checksum] = {}
         with tqdm(total=rows, desc=f"Exporting {source.config_name}", unit=" rows", unit_scale=True) as progress:
             for split in source.split_sizes:
-                counts[split], written = _write_split(source, split, layout, dtype, target.scratch, progress.update)
+                counts[split], written = _write_split(source, split, flat, dtype, target.scratch, progress.update)
                 files |= written
         replaces_meta = _may_replace_meta(target.path)
         if replaces_meta and format == "megatron" and dtype == "uint16":  # nanoGPT reads nothing else.
@@ -93,18 +94,18 @@ def export_bin(source: Source | str, folder: str | os.PathLike[str], *, format: 
 
 def _token_type(source: LanguageSource, format: Format) -> Width:
     """Refuses a source that the format cannot hold."""
-    layout = FORMATS[format]
+    flat = FORMATS[format]
     most_tokens = max(source.split_sizes.values()) * source.seq_len
-    if layout.max_tokens and most_tokens > layout.max_tokens:
+    if flat.max_tokens and most_tokens > flat.max_tokens:
         raise ValueError(
-            f"The {format} format holds at most {layout.max_tokens:,} tokens in a split: "
-            f"use at most {layout.max_tokens // source.seq_len:,} rows, or another format."
+            f"The {format} format holds at most {flat.max_tokens:,} tokens in a split: "
+            f"use at most {flat.max_tokens // source.seq_len:,} rows, or another format."
         )
-    if source.vocab_size <= layout.uint16_ids:
+    if source.vocab_size <= flat.uint16_ids:
         return "uint16"
-    if not layout.has_int32:
+    if not flat.has_int32:
         raise ValueError(
-            f"vocab_size={source.vocab_size} is too large for the {format} format, which holds {layout.uint16_ids:,} "
+            f"vocab_size={source.vocab_size} is too large for the {format} format, which holds {flat.uint16_ids:,} "
             "ids: use a smaller vocabulary, or another format."
         )
     return "int32"
@@ -114,10 +115,10 @@ def _token_files(record: FlatRecord | None) -> list[str]:
     return [file for file in record.files if file != META] if record else []
 
 
-def _check_folder(folder: Path, layout: FlatFormat) -> None:
+def _check_folder(folder: Path, flat: FlatFormat) -> None:
     record = FlatRecord.read(folder)
     ours = record.files.keys() - damaged(folder, record.files) if record else set()
-    in_the_way = [*layout.files, *_token_files(record)]
+    in_the_way = [*flat.files, *_token_files(record)]
     if theirs := [file for file in in_the_way if file not in ours and os.path.lexists(folder / file)]:
         raise ValueError(
             f"{folder / theirs[0]} was not written by export_bin, or has changed since: move it, or use another folder."
@@ -144,19 +145,15 @@ def _write_meta(source: LanguageSource, folder: Path) -> Checksum:
 
 
 def _write_split(
-    source: LanguageSource, split: str, layout: FlatFormat, dtype: Width, folder: Path, advance: Callable[[int], object]
+    source: LanguageSource, split: str, flat: FlatFormat, dtype: Width, folder: Path, advance: Callable[[int], object]
 ) -> tuple[Counts, dict[str, Checksum]]:
-    tokens_path, index_path = (folder / f"{STEMS[split]}.{suffix}" for suffix in (layout.suffix, "idx"))
-    header = layout.header(_token_count(source, split), dtype) if layout.header else b""
+    tokens_path, index_path = (folder / f"{STEMS[split]}.{suffix}" for suffix in (flat.suffix, "idx"))
+    header = flat.header(_token_count(source, split), dtype) if flat.header else b""
     digest, counts = hashlib.sha256(header), Counts(documents=0, tokens=0)
     with ExitStack() as stack:
-
-        def create(path: Path) -> BinaryIO:
-            return stack.enter_context(stack.enter_context(replacing(path)).open("w+b"))
-
-        file = create(tokens_path)
+        file = stack.enter_context(_new_file(tokens_path))
         file.write(header)
-        index = IndexWriter(create(index_path), dtype) if layout.has_index else None
+        index = IndexWriter(stack.enter_context(_new_file(index_path)), dtype) if flat.has_index else None
         blocks = map_ahead(lambda rows: _draw(source, split, rows, dtype), _parts(source, split), thread_count())
         for block in stack.enter_context(closing(blocks)):
             file.write(block.tokens.data)
@@ -170,6 +167,12 @@ def _write_split(
             index.finish()
     digests = {tokens_path: digest.hexdigest()} | ({index_path: sha256_of(index_path)} if index else {})
     return counts, {path.name: Checksum(bytes=path.stat().st_size, sha256=sha256) for path, sha256 in digests.items()}
+
+
+@contextmanager
+def _new_file(path: Path) -> Iterator[BinaryIO]:
+    with replacing(path) as partial, partial.open("w+b") as file:
+        yield file
 
 
 def _parts(source: LanguageSource, split: str) -> Iterator[range]:

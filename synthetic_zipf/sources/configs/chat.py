@@ -23,7 +23,7 @@ _TINY = Recall.tiny(min_lag=3, max_lag=3)
 
 
 def _of_recall(name: str, **changes: Any) -> Any:
-    """Recall's declaration of a parameter, with the tiny preset's value as its default."""
+    """Recall's declaration of a parameter, with the value in `_TINY` as its default."""
     original = Recall.model_fields[name]
     field = Field(**{"default": getattr(_TINY, name), "description": original.description} | changes)
     field.metadata = list(original.metadata)  # The bounds.
@@ -57,7 +57,7 @@ class Chat(Source):
         "min_seq_len", default=24, description="The fewest; lengths are uniform. With none, all have `seq_len`."
     )
     tokenizer: Annotated[Any, TokenizerParameter()] = Field(
-        default=None, description="Draws its words, apart from its chat template's. With none, the tiny tokenizer's."
+        default=None, description="Draws its words, except its chat template's. With none, the tiny tokenizer's."
     )
     num_words: int | None = _of_recall("num_words", default=len(_TINY.vocabulary))
     zipf_param: float = _of_recall("zipf_param")
@@ -85,10 +85,11 @@ class Chat(Source):
     def _check_documents(self) -> Self:
         if (self.num_words or 0) > self._words.count:
             raise too_many_words(self.num_words, self._words.count, has_tiny_words=self.tokenizer is None)
-        if self.prompt_len >= self._ranks.shortest_len:
+        shortest = _documents_without_words(self).shortest_len  # Building them checks the law's parameters.
+        if self.prompt_len >= shortest:
             name = "seq_len" if self.min_seq_len is None else "min_seq_len"
             raise ValueError(
-                f"prompt_len={self.prompt_len} leaves no reply, since {name}={self._ranks.shortest_len} counts the "
+                f"prompt_len={self.prompt_len} leaves no reply, since {name}={shortest} counts the "
                 f"prompt too: raise {name}, or lower prompt_len."
             )
         return self
@@ -112,7 +113,7 @@ class Chat(Source):
         }
 
     def metrics(self) -> dict[str, float]:
-        return self._ranks.metrics()
+        return _documents_without_words(self).metrics()
 
     def document_text(self, row: Mapping[str, Any]) -> str:
         """A row as a text of `documents`, or "" if it has another form. A system message makes no difference."""
@@ -134,11 +135,6 @@ class Chat(Source):
         words: WordListRef = self.tokenizer or WordListRef.to(tiny_chat_spelling())
         return words
 
-    @property
-    def _ranks(self) -> ChatDocuments:
-        """`documents` with ranks in place of the tokenizer's ids. It has the same figures, and needs no word list."""
-        return _ranks(self)
-
     def _sampler(self) -> Sampler:
         documents = self.documents()
         reader = documents.reader({"labels": "int32"})  # `labels` has the ids, with -100 on padding.
@@ -150,7 +146,8 @@ def _shared_parameters(chat: Chat) -> dict[str, Any]:
 
 
 @lru_cache(maxsize=4)
-def _ranks(chat: Chat) -> ChatDocuments:
+def _documents_without_words(chat: Chat) -> ChatDocuments:
+    """With ranks in place of the tokenizer's ids. They have the same figures, and need no word list."""
     return ChatDocuments(**_shared_parameters(chat), vocab_size=chat._words.count, min_token_id=0)
 
 
@@ -174,7 +171,7 @@ def _fill_turns(
 
 
 def _write_messages(prompts: NDArray[Any], replies: NDArray[Any], out: NDArray[Any]) -> None:
-    if out.ndim == 2:  # The reader asked for the contents alone, which needs no Python loop.
+    if out.ndim == 2:  # The column is read as "contents", which needs no Python loop.
         out[:, 0], out[:, 1] = prompts, replies
         return
     for row, contents in enumerate(zip(prompts, replies, strict=True)):

@@ -1,4 +1,4 @@
-"""The documents behind `chat`, as token ids. This is what has its figures, and what scores a tokenised reply."""
+"""The documents behind `chat`, as token ids. They give its metrics, and score its tokenised replies."""
 
 import math
 from typing import Any, NamedTuple
@@ -42,8 +42,8 @@ class ChatDocuments(Recall):
         """`can_be_end` is false on padding, and on the first token of each row that was packed."""
         found = self.conversations(ids)
         words = found.words_in(ids)
-        # One more place than any document has, for the end of the longest.
-        end_chances = end_probabilities(Lengths(self.shortest_len + 1, self.seq_len + 1), np.arange(self.seq_len + 1))
+        lengths_with_end = Lengths(self.shortest_len + 1, self.seq_len + 1)
+        end_chances = end_probabilities(lengths_with_end, np.arange(lengths_with_end.longest))
         scores = ReplyScores(np.zeros(ids.shape, np.bool_), np.zeros(ids.shape), np.zeros(ids.shape))
 
         is_reply_word = found.has_word & (np.arange(self.seq_len) >= self.prompt_len)
@@ -65,7 +65,8 @@ class ChatDocuments(Recall):
 
     @property
     def _endings(self) -> Endings:
-        share = 1 / ((self.shortest_len + self.seq_len) / 2 - self.prompt_len + 1)
+        mean_reply_words = (self.shortest_len + self.seq_len) / 2 - self.prompt_len
+        share = 1 / (mean_reply_words + 1)  # The end is one more token.
         # Each length is equally likely, and all that it costs to predict it falls on the reply.
         length_nats = math.log(self.seq_len - self.shortest_len + 1)
         return Endings(share=share, scored_share=share, entropy_nats=share * length_nats)

@@ -27,7 +27,7 @@ def estimate_rate_nats(
         weights, beyond = weights[:_MAX_LENGTH].copy(), weights[_MAX_LENGTH:].sum()
         weights[_MAX_LENGTH // 2 :] += beyond / (_MAX_LENGTH // 2)
     length = len(weights)
-    skipped = int(np.flatnonzero(weights)[0]) - 1  # The positions of a prompt.
+    skipped = int(np.flatnonzero(weights)[0]) - 1  # 0 unless there is a prompt: position 0 never has weight.
     work = comparisons(*_documents(law, 0, _PILOT_TOKENS // length + 1, min(length, _PILOT_TOKENS)))
     tokens = int(min(_MAX_TOKENS, _MAX_COMPARISONS / max(work, 1))) // _BATCHES
 

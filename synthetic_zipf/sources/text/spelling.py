@@ -78,15 +78,13 @@ class Spelling:
 
 def spelling_of(tokenizer: LoadedTokenizer) -> Spelling:
     if tokenizer.backend is None:
-        raise ValueError("A row of text needs a fast tokenizer, one with a tokenizer.json: load it with use_fast=True.")
+        raise ValueError("Text needs a fast tokenizer, one with a tokenizer.json: load it with use_fast=True.")
     if getattr(tokenizer.backend.model, "dropout", None):
-        raise ValueError(
-            "A row of text needs text to tokenise back to the same ids: turn this tokenizer's dropout off."
-        )
+        raise ValueError("Text must tokenise back to the same ids: turn this tokenizer's dropout off.")
     try:
         definition = tokenizer.backend.to_str()
     except Exception as error:  # tokenizers raises nothing narrower.
-        raise ValueError(f"A row of text needs a tokenizer that can be saved as a tokenizer.json: {error}") from None
+        raise ValueError(f"Text needs a tokenizer that can be saved as a tokenizer.json: {error}") from None
     return _spelling(definition, tokenizer.backend.encode_special_tokens, json.dumps(tokenizer.params()))
 
 
@@ -112,7 +110,7 @@ def _spelling(definition: str, splits_special_tokens: bool, params_json: str) ->
 
     decoded = backend.decode_batch([[i] for i in range(params["vocab_size"])], skip_special_tokens=False)
     if crossing := next((text for text in decoded if _CROSSES_WORDS.fullmatch(text)), None):
-        raise ValueError(f"A row of text needs a tokenizer that keeps words apart, and {crossing!r} is one token here.")
+        raise ValueError(f"Text needs a tokenizer that keeps words apart, and {crossing!r} is one token here.")
     ordinary = id_range(params["vocab_size"], params["min_token_id"], tuple(params["excluded_token_ids"]))
     stripped = {i: decoded[i].strip() for i in ordinary.ids.tolist()}
     candidates = {i: word for i, word in stripped.items() if len(word) > 1 and word.isalpha()}
@@ -124,10 +122,10 @@ def _spelling(definition: str, splits_special_tokens: bool, params_json: str) ->
         words = round_tripping(candidates, lead)
         all_round_trip = ids_of(lead + " ".join(words.values())) == list(words)
     except Exception as error:  # tokenizers raises nothing narrower.
-        raise ValueError(f"A row of text needs a tokenizer that can read its own words: {error}") from None
+        raise ValueError(f"Text needs a tokenizer that can read its own words: {error}") from None
     if len(words) < 2 or not all_round_trip:
         cause = "changes its ids in a round trip" if len(words) > 1 else "has fewer than two whole words as tokens"
-        raise ValueError(f"A row of text needs text to tokenise back to the same ids, and this tokenizer {cause}.")
+        raise ValueError(f"Text must tokenise back to the same ids, and this tokenizer {cause}.")
 
     first, word = next(iter(words.items()))
     special = {i: token.content for i, token in sorted(backend.get_added_tokens_decoder().items()) if token.special}

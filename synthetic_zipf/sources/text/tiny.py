@@ -14,7 +14,7 @@ _PAD, _BOS, _EOS = "<|pad|>", "<|bos|>", "<|eos|>"
 _ROLES = ("<|system|>", "<|user|>", "<|assistant|>")
 _SPECIAL = (_PAD, _BOS, _EOS, *_ROLES)
 
-# Model-written. Each is one token together with the space before it. The last one opens a reply in `chat`.
+# Model-written. Each is one token together with the space before it.
 _WORDS = """
     the of and to in stone is river on with light by house at from wind it old under near
     road tree field was over water hill small door night green
@@ -31,9 +31,11 @@ _WORDS = """
     rough lantern coin against berry floor distant drum brick mist hollow garlic anchor beyond wolf
     ribbon steep pepper cellar wet owl button inside copper hedge plain kettle rabbit tunnel fresh
     pebble carpet toward lemon saddle gentle moss bucket outside wheat pillow still goat canal bitter
-    thread porch among ash violin tall onion wagon reed Sure
+    thread porch among ash violin tall onion wagon reed clear
 """.split()  # noqa: SIM905
-_OPENERS = ("Continue", "Sure")  # As they stand at the start of a turn, with no space before them.
+# Each opens a message of `chat`, with no space before it. A completion's " Sure" is left as bytes: with only two tokens
+# between a prompt and its reply, a one-layer Llama often stalls.
+_OPENERS = ("Continue", "Sure")
 _BYTES = 256
 
 _CHAT_TEMPLATE = (
@@ -107,11 +109,12 @@ def tiny_spelling() -> Spelling:
     return Spelling(params, dict(enumerate(_WORDS, _FIRST_WORD)), dict(enumerate(_SPECIAL)), lead=" ")
 
 
-def tiny_ids(text: str) -> list[int]:
-    """What the tiny tokenizer makes of a text such as "\\nSure:", in which each run of letters is one piece."""
-    whole = {f" {word}": i for i, word in enumerate(_WORDS, _FIRST_WORD)}
-    whole |= {opener: i for i, opener in enumerate(_OPENERS, _FIRST_OPENER)}
+def tiny_opener_ids(text: str) -> list[int]:
+    """What the tiny tokenizer makes of an opener such as "Sure:", and of any white space before it."""
     ids = []
-    for piece in re.findall(r" ?[A-Za-z]+|[^A-Za-z]", text):
-        ids += [whole[piece]] if piece in whole else [_FIRST_BYTE + byte for byte in piece.encode()]
+    for piece in re.findall(r" ?\w+|\W", text):
+        if piece in _OPENERS:
+            ids.append(_FIRST_OPENER + _OPENERS.index(piece))
+        else:
+            ids += [_FIRST_BYTE + byte for byte in piece.encode()]
     return ids

@@ -1,11 +1,10 @@
 """The fixed openers of a prompt and a reply, and a tokenizer's words for the text that follows them."""
 
 from collections.abc import Callable
-from datetime import date
 from functools import cache
 
 from synthetic_zipf.sources.text.spelling import Openers, Spelling, spelling_of
-from synthetic_zipf.sources.text.tiny import tiny_ids, tiny_spelling
+from synthetic_zipf.sources.text.tiny import tiny_opener_ids, tiny_spelling
 from synthetic_zipf.sources.text.tokenizer import LoadedTokenizer
 
 ROLES = ("user", "assistant")
@@ -14,13 +13,17 @@ PROMPT_OPENER, REPLY_OPENER = "Continue:", "Sure:"
 _BEFORE_AN_OPENER = ("", " ", "\n")
 """An opener may have other ids after each of these."""
 # A template may print today's date. The rows must not depend on that, so it counts as using every month and weekday.
-_DATE_WORDS = "".join(date(2024, month, 1).strftime(" %B %b %A %a AM PM") for month in range(1, 13))
+_DATE_WORDS = (
+    " January February March April May June July August September October November December"
+    " Jan Feb Mar Apr Jun Jul Aug Sep Oct Nov Dec AM PM"
+    " Monday Tuesday Wednesday Thursday Friday Saturday Sunday Mon Tue Wed Thu Fri Sat Sun"
+)
 
 Encode = Callable[[str], list[int]]
 
 
 def chat_spelling_of(tokenizer: LoadedTokenizer) -> Spelling:
-    """The tokenizer's words, apart from those of the openers and of its chat template."""
+    """The tokenizer's words, except those of the openers and of its chat template."""
     spelling = spelling_of(tokenizer)
     return _for_chat(spelling, tokenizer.encoder(), _template_texts(tokenizer))
 
@@ -28,7 +31,7 @@ def chat_spelling_of(tokenizer: LoadedTokenizer) -> Spelling:
 @cache
 def tiny_chat_spelling() -> Spelling:
     """What `chat_spelling_of` finds in the tiny tokenizer, whose template has no words."""
-    return _for_chat(tiny_spelling(), tiny_ids, [])
+    return _for_chat(tiny_spelling(), tiny_opener_ids, [])
 
 
 def _for_chat(spelling: Spelling, encode: Encode, template_texts: list[str]) -> Spelling:

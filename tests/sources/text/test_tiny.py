@@ -20,7 +20,7 @@ def test_any_text_comes_back(text):
 def test_it_is_small_and_its_words_are_pinned():
     special = {TOKENIZER.pad_token_id, TOKENIZER.bos_token_id, TOKENIZER.eos_token_id}
     assert (len(TOKENIZER), TOKENIZER.is_fast, len(special - {None})) == (512, True, 3)
-    assert tiny_spelling().digest == "7558df7f4dc1397b"  # A change needs a new data version.
+    assert tiny_spelling().digest == "529ea015a9a73646"  # A change needs a new data version.
 
 
 def test_the_template_marks_the_reply_and_its_end():
