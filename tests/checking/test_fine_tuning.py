@@ -75,11 +75,11 @@ LOOPS = {
     "padded on the left": ({"side": "left"}, [], []),
     "EOS pads": ({"pad": TOKENIZER.eos_token_id}, [], []),
     "shifts its labels itself": ({"shifts_itself": True}, [], []),
-    "cuts only the longest": ({"cut": 38}, [], []),
+    "cuts only the longest": ({"cut": 37}, [], []),
     "one token short": ({"shift": -1}, ["prompt-mask-wrong"], []),
     "one token over": ({"shift": 1}, ["prompt-mask-wrong"], []),
-    "one word over": ({"shift": 7}, ["prompt-mask-wrong"], []),
-    "masks the opener": ({"shift": 6}, [], ["prompt-mask-wrong"]),
+    "one word over": ({"shift": 6}, ["prompt-mask-wrong"], []),
+    "masks the opener": ({"shift": 5}, [], ["prompt-mask-wrong"]),
     "loses a row": ({"mask": drop_first_row}, [], ["prompt-mask-wrong"]),
     "inverted": ({"mask": invert}, ["prompt-mask-wrong"], ["prompt-scored"]),
     "ignores left padding": ({"side": "left", "mask": ignore_left_padding}, ["prompt-mask-wrong"], ["prompt-scored"]),
@@ -87,7 +87,7 @@ LOOPS = {
     "masks the end": ({"mask": drop_eos}, ["labels-dropped"], []),
     "masks by the pad id": ({"mask": drop_eos, "pad": TOKENIZER.eos_token_id}, ["labels-dropped"], []),
     "has no end": ({"end": False}, ["labels-dropped"], []),
-    "cuts every reply": ({"cut": 28}, ["labels-dropped"], []),
+    "cuts every reply": ({"cut": 27}, ["labels-dropped"], []),
 }
 
 

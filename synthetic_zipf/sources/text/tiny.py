@@ -31,11 +31,11 @@ _WORDS = """
     rough lantern coin against berry floor distant drum brick mist hollow garlic anchor beyond wolf
     ribbon steep pepper cellar wet owl button inside copper hedge plain kettle rabbit tunnel fresh
     pebble carpet toward lemon saddle gentle moss bucket outside wheat pillow still goat canal bitter
-    thread porch among ash violin tall onion wagon reed clear
+    thread porch among ash violin tall onion wagon reed
 """.split()  # noqa: SIM905
-# Each opens a message of `chat`, with no space before it. A completion's " Sure" is left as bytes: with only two tokens
-# between a prompt and its reply, a one-layer Llama often stalls.
-_OPENERS = ("Continue", "Sure")
+# The pieces of `chat`'s openers. A completion's " Sure" is " S" and three bytes, and not one token: with only two
+# tokens between a prompt and its reply, a one-layer Llama often stalls.
+_OPENERS = ("Continue", "Sure", " S")
 _BYTES = 256
 
 _CHAT_TEMPLATE = (
@@ -60,7 +60,7 @@ _FIRST_BYTE = _FIRST_OPENER + len(_OPENERS)
 def tiny_tokenizer() -> Any:
     """A fast transformers tokenizer of 512 ids, built in memory. `chat` and `text=True` use its words by default.
 
-    It has one token for each of 248 English words after a space, and bytes for all other text. It has pad, BOS and EOS
+    It has one token for each of 247 English words after a space, and bytes for all other text. It has pad, BOS and EOS
     tokens, and adds none of them by itself. Its chat template marks the assistant's turns, for `assistant_only_loss`.
 
     >>> tokenizer = sz.tiny_tokenizer()
@@ -72,9 +72,11 @@ def tiny_tokenizer() -> Any:
         from transformers import PreTrainedTokenizerFast
 
     space = _byte_symbols()[ord(" ")]
-    tokens = [*_SPECIAL, *(space + word for word in _WORDS), *_OPENERS, *_byte_symbols()]
-    # With no merges, a piece of text is one token if the vocabulary holds it whole, and otherwise its bytes.
-    backend = Tokenizer(models.BPE({token: i for i, token in enumerate(tokens)}, merges=[], ignore_merges=True))
+    pieces = [*(f" {word}" for word in _WORDS), *_OPENERS]
+    tokens = [*_SPECIAL, *(piece.replace(" ", space) for piece in pieces), *_byte_symbols()]
+    # With `ignore_merges`, a word is one token if the vocabulary holds it whole.
+    ids = {token: i for i, token in enumerate(tokens)}
+    backend = Tokenizer(models.BPE(ids, merges=[(space, "S")], ignore_merges=True))
     backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     backend.decoder = decoders.ByteLevel()
     backend.add_special_tokens(list(_SPECIAL))
@@ -111,10 +113,5 @@ def tiny_spelling() -> Spelling:
 
 def tiny_opener_ids(text: str) -> list[int]:
     """What the tiny tokenizer makes of an opener such as "Sure:", and of any white space before it."""
-    ids = []
-    for piece in re.findall(r" ?\w+|\W", text):
-        if piece in _OPENERS:
-            ids.append(_FIRST_OPENER + _OPENERS.index(piece))
-        else:
-            ids += [_FIRST_BYTE + byte for byte in piece.encode()]
-    return ids
+    pieces = re.findall(r"(?<! )Continue|Sure| S|.", text, re.DOTALL)
+    return [_FIRST_OPENER + _OPENERS.index(p) if p in _OPENERS else _FIRST_BYTE + ord(p) for p in pieces]

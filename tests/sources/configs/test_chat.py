@@ -227,7 +227,7 @@ def test_measure_counts_the_words_of_both_turns(style):
         ({"seq_len": 16}, "min_seq_len=24 is above seq_len=16"),
         ({"min_lag": 4}, "above max_lag=3"),
         ({"repeat": 1}, "repeat=1 is not allowed"),
-        ({"num_words": 249}, "more than the 248 usable ids"),
+        ({"num_words": 248}, "more than the 247 usable ids"),
         ({"packed": True}, "Unknown chat parameter 'packed'"),
         ({"tokenizer": 3}, "tokenizer=3 is not allowed"),
         ({"tokenizer": with_template("{{ raise_exception('No tools.') }}")}, "needs a template.*No tools"),

@@ -20,7 +20,7 @@ def test_any_text_comes_back(text):
 def test_it_is_small_and_its_words_are_pinned():
     special = {TOKENIZER.pad_token_id, TOKENIZER.bos_token_id, TOKENIZER.eos_token_id}
     assert (len(TOKENIZER), TOKENIZER.is_fast, len(special - {None})) == (512, True, 3)
-    assert tiny_spelling().digest == "529ea015a9a73646"  # A change needs a new data version.
+    assert tiny_spelling().digest == "16f91b372a4ce5dd"  # A change needs a new data version.
 
 
 def test_the_template_marks_the_reply_and_its_end():
@@ -86,7 +86,7 @@ def test_the_tiny_preset_stays_tiny_under_a_real_tokenizer():
 @pytest.mark.parametrize(
     ("build", "message"),
     [
-        (lambda: sz.Zipf(text=True, num_words=249), "more than the 248 usable ids.*larger tokenizer"),
+        (lambda: sz.Zipf(text=True, num_words=248), "more than the 247 usable ids.*larger tokenizer"),
         (lambda: sz.Zipf(vocab_size=10, num_words=10), "more than the 9 usable ids"),
         (lambda: sz.Zipf(num_words=1), "num_words=1 is not allowed"),
         (lambda: sz.Zipf(text=True, vocab_size=100), "tiny tokenizer, which sets vocab_size"),
