@@ -1,7 +1,6 @@
 """docs/api.md, from the signatures and docstrings of the public names."""
 
 import inspect
-import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,7 +13,7 @@ _HEAD = """# API reference
 <!-- Written by scripts/refresh_docs.py from the docstrings. -->
 
 `sz` is `synthetic_zipf`. A source's parameters are under [Configs](configs.md), and the function-style API has
-[a page of its own](functions.md).
+[a page of its own](functions.md). `help()` on any name gives the details, and an example.
 """
 
 # Sources have further members for the package's own use.
@@ -69,5 +68,5 @@ def _call(name: str, function: Any) -> str:
 
 
 def _prose(item: Any) -> str:
-    listed = re.sub(r"(?m)^    (\w+): ", r"- `\1`: ", inspect.getdoc(item) or "")
-    return re.sub(r"(?m)^>>> .*(\n.+)*", r"```pycon\n\g<0>\n```", listed) + "\n"
+    """The docstring's first paragraph."""
+    return (inspect.getdoc(item) or "").partition("\n\n")[0] + "\n"

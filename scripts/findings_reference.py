@@ -2,29 +2,22 @@
 
 import textwrap
 
-from synthetic_zipf.checking.probes import FAULTS, SILENCES
+from synthetic_zipf.checking.probes import FAULTS
 
 _HEAD = """\
 # Findings
 
 <!-- Generated from synthetic_zipf/checking/probes by scripts/refresh_docs.py. -->
 
-The faults that [`watch` and `check`](training.md) can name, in the order in which they are probed. After `non-finite`,
-every other probe is skipped. A note is listed in a report, and does not change its verdict.
+The faults that [`watch` and `check`](checker.md) can name, in the order in which they are probed. A probe is skipped if an
+earlier finding would set it off too. [The probes' docstrings](../synthetic_zipf/checking/probes) give their methods.
 """
 
 
 def page() -> str:
     sections = [_HEAD]
     for fault in FAULTS:
-        probes = filter(None, (fault.main, fault.extra, fault.fallback))
-        silenced_by = [code for code, silenced in SILENCES.items() if fault.code in silenced and code != "non-finite"]
-        items = {
-            "Cure": fault.cure,
-            "Method": " ".join(word for probe in probes for word in probe.look.__doc__.split()),
-            "Not a finding": fault.not_reported,
-            "Skipped after": ", ".join(f"[`{code}`](#{code})" for code in silenced_by),
-        }
+        items = {"Cure": fault.cure, "Not a finding": fault.not_reported}
         lines = [_wrapped(f"- **{name}:** {text}") for name, text in items.items() if text]
         sections.append("\n".join([f"## {fault.code}\n", f"{fault.summary}\n", *lines, ""]))
     return "\n".join(sections)

@@ -10,7 +10,7 @@ from datasets.utils import tqdm
 from synthetic_zipf.exports.card.section import card_features, card_section
 from synthetic_zipf.exports.checksums import damaged
 from synthetic_zipf.exports.folder import ExportFolder
-from synthetic_zipf.exports.manifest import SHARD_VERSION, Entry, Manifest, Shard, check_name
+from synthetic_zipf.exports.manifest import CARD_VERSION, SHARD_VERSION, Entry, Manifest, Shard, check_name
 from synthetic_zipf.exports.shards import Job, PlannedShard, bytes_per_row, plan_shards, shard_schema, staged_shards
 from synthetic_zipf.exports.workers import write_shards
 from synthetic_zipf.exports.workspace import files_under
@@ -67,6 +67,7 @@ def export(
         task=source.task,
         features=card_features(source),
         card_section=card_section(source, name),
+        card_version=CARD_VERSION,
         splits=_by_split(planned, estimates),
     )
     # An export that this one replaces is deleted only at the end, so its files do not count as free space.

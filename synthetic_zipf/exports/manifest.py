@@ -22,6 +22,8 @@ _SPLITS = ("train", "validation", "test")
 
 SHARD_VERSION = 2
 """The version of the shards' encoding. Version 1 used BYTE_STREAM_SPLIT, which DuckDB 1.x and Spark 3.5 cannot read."""
+CARD_VERSION = 2
+"""The version of a config's section of the card. Version 1 listed every parameter and figure."""
 
 # We delete files at paths built from these fields, so the patterns must not allow a path outside the folder.
 _NAME = r"^[A-Za-z0-9]([A-Za-z0-9._-]{0,62}[A-Za-z0-9_-])?$"
@@ -70,6 +72,7 @@ class Entry(Described):
     task: str
     features: list[dict[str, Any]]
     card_section: str
+    card_version: int = 1
     splits: dict[str, list[Shard]]
 
     @field_validator("splits")
@@ -97,6 +100,12 @@ class Entry(Described):
     def serves_for(self, other: "Entry") -> bool:
         """Whether these shards can be used for `other`: they hold the same rows, in the same or a newer encoding."""
         return self.fingerprint == other.fingerprint and self.shard_version >= other.shard_version
+
+    def with_newer_card(self, other: "Entry") -> "Entry":
+        """Takes the section of `other`, which has the same rows, if a later release wrote it."""
+        if other.card_version <= self.card_version:
+            return self
+        return self.model_copy(update={"card_section": other.card_section, "card_version": other.card_version})
 
     def shards(self) -> dict[str, Shard]:
         return {shard.file: shard for shards in self.splits.values() for shard in shards}

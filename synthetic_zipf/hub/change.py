@@ -51,7 +51,7 @@ def plan_change(request: Request, repo: Snapshot) -> Change:
     notices = configs.notices
 
     removed = [name for name in configs.folder_wins if name not in local.configs]
-    to_upload = {}
+    to_upload, kept = {}, {}
     for name, entry in local.configs.items():
         if name in configs.folder_wins:
             check_place(name, readme, repo.manifest, repo.files, repo.repo_id)
@@ -61,7 +61,9 @@ def plan_change(request: Request, repo: Snapshot) -> Change:
             elif not repo.is_intact(name, request.folder.path):
                 to_upload[name] = entry
                 notices.append(f"Uploaded {name} again, since a shard of it was missing or altered on the Hub.")
-    after = remaining.without(*removed).with_entries(to_upload)
+            else:
+                kept[name] = remaining.configs[name].with_newer_card(entry)
+    after = remaining.without(*removed).with_entries(to_upload | kept)
     card, parts = _merged_card(request, folder_card, repo, after)
 
     operations = _uploads(Manifest(configs=to_upload), request.folder.path, repo)

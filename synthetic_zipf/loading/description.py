@@ -41,7 +41,8 @@ def source_of(dataset: Any, tokenizer: Any = None) -> Source:
         config, params, version = described["config"], described["params"], described["data_version"]
     except (AttributeError, KeyError, TypeError, ValueError):
         raise ValueError(
-            "This dataset does not come from one synthetic_zipf source: its info.description does not name one."
+            "This dataset does not come from one synthetic_zipf source: its info.description does not name one. "
+            "push_to_hub drops that, so use export and publish."
         ) from None
     source = described_source(config, params, version)
     if tokenizer is not None:

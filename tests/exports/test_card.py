@@ -66,15 +66,27 @@ def test_the_command_keeps_curves_endings_and_decoys(source, tmp_path):
     assert reproduces(tmp_path / "a", tmp_path / "b")
 
 
-def test_an_estimated_floor_is_never_called_exact(tmp_path, capsys):
-    sz.export(sz.Recall(num_samples=9, num_eval_samples=0), tmp_path)
+def test_an_estimated_floor_is_never_called_exact(capsys):
     assert main(["show", "recall", "--rows", "0"]) == 0
-    for text in (DatasetCard.load(tmp_path / "README.md").text, capsys.readouterr().out):
-        exact, estimated = (
-            re.search(rf"{heading}.*?\n\n", f"{text}\n", re.DOTALL)[0] for heading in ("Exact", "Estimated")
-        )
-        assert re.findall(r"\w+_\w+", exact) == ["unigram_entropy_bits"]
-        assert {"loss_floor_nats", "loss_floor_stderr_nats"} <= set(re.findall(r"\w+", estimated))
+    text = capsys.readouterr().out
+    exact, estimated = (re.search(rf"{title}.*?\n\n", f"{text}\n", re.DOTALL)[0] for title in ("Exact", "Estimated"))
+    assert re.findall(r"\w+_\w+", exact) == ["unigram_entropy_bits"]
+    assert {"loss_floor_nats", "loss_floor_stderr_nats"} <= set(re.findall(r"\w+", estimated))
+
+
+def test_the_card_is_short_and_has_each_configs_figures(tmp_path):
+    flags = ["--num-samples", "9", "--label-noise", "0.1", "--num-classes", "3"]
+    assert main(["export", "all", str(tmp_path), *flags]) == 0
+    text = DatasetCard.load(tmp_path / "README.md").text
+    assert len(text.splitlines()) <= 160
+    rows = {line.split("`")[1]: line for line in text.splitlines() if line.startswith("| `")}
+    recall = sz.Recall().metrics()
+    assert f"{recall['unigram_entropy_bits']:.3f} bits" in rows["recall"]
+    assert f"| {recall['loss_floor_nats']:.3f} ± " in rows["recall"]
+    assert f"| {sz.Markov().metrics()['loss_floor_nats']:.3f} nats |" in rows["markov"]
+    assert rows["domain-text"].endswith("| 0.325 nats | 90% |")  # -0.1 ln 0.1 - 0.9 ln 0.9
+    assert "`[10, 15, 20]`" in text
+    assert ("label_noise: 0.1" in text, "zipf_offset" in text) == (True, False)
 
 
 @given(

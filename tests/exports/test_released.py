@@ -52,6 +52,18 @@ def test_exporting_and_publishing_again_give_shards_that_duckdb_reads(folder, hu
     assert not any(entry.is_outdated for entry in Manifest.parse(repo.files[MANIFEST], MANIFEST).configs.values())
 
 
+def test_exporting_and_publishing_again_give_the_new_card(tmp_path, hub):
+    folder, old = (shutil.copytree(RELEASED / "format-2", tmp_path / name) for name in ("new", "old"))
+    repo = hub.create("user/repo")
+    repo.commit({path: content for path, content in contents(folder).items() if not path.endswith((".bin", ".idx"))})
+    for name in sz.verify(folder).configs:
+        sz.export(source_of(folder, name), folder, name=name)
+    sz.publish(folder, "user/repo")
+    sz.publish(old, "user/repo")  # The older card must not come back.
+    for card in ((folder / "README.md").read_text("utf-8"), repo.files["README.md"].decode()):
+        assert ("| Loss floor |" in card, "bigram" in card, card.count("# Synthetic Zipf")) == (True, False, 1)
+
+
 def test_flat_files_verify_and_are_written_again_byte_for_byte(tmp_path):
     folder = shutil.copytree(RELEASED / "format-2", tmp_path / "data")
     before = contents(folder)

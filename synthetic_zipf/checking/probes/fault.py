@@ -24,7 +24,7 @@ class Evidence(NamedTuple):
 class Probe(NamedTuple):
     view: type[Any]
     look: Callable[[Any], Evidence | None]
-    """Its docstring says how it works, and goes into docs/findings.md."""
+    """Its docstring says how it works."""
 
 
 ProbeDecorator = Callable[[Callable[[View], Evidence | None]], Callable[[View], Evidence | None]]

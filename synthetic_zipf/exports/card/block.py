@@ -5,6 +5,7 @@ from functools import cache
 
 import jinja2
 
+from synthetic_zipf.exports.card import cells
 from synthetic_zipf.exports.card.editing import Readme
 from synthetic_zipf.exports.manifest import Entry, Manifest
 
@@ -13,7 +14,7 @@ _FOLDER_IN_FIRST_RELEASE = "<this repo or folder>"
 
 # We detect an edit by rendering the block again and comparing. So every released template must stay in this list.
 # The first is the current one.
-_TEMPLATES = ("block.jinja", "block-0.1.0.jinja")
+_TEMPLATES = ("block.jinja", "block-0.2.0.jinja", "block-0.1.0.jinja")
 _OPENING = re.compile(r"```python\nfrom datasets import load_dataset\n[^`]*```\s*\|\s*Config\b")
 _PLACE = re.compile(r'load_dataset\("([^"\n]*)"')
 
@@ -23,6 +24,7 @@ def template(name: str) -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("synthetic_zipf.exports.card"), undefined=jinja2.StrictUndefined, trim_blocks=True
     )
+    environment.filters.update(entropy=cells.entropy, floor=cells.floor, accuracy=cells.accuracy)
     return environment.get_template(name)
 
 

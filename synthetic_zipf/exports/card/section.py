@@ -2,30 +2,23 @@
 
 from typing import Any
 
-from synthetic_zipf.entropy.measure import measure
 from synthetic_zipf.exports.card.block import template
 from synthetic_zipf.exports.command import export_command, fits_a_shell
-from synthetic_zipf.exports.preview import figures, preview
+from synthetic_zipf.exports.preview import preview
 from synthetic_zipf.loading.tables import features
 from synthetic_zipf.sources.base import Source
 
-_SAMPLE_TOKENS = 1 << 18
 _MAX_NAMED_CLASSES = 1024
 
 
 def card_section(source: Source, name: str) -> str:
     """The prose for one config. Users' words appear only inside code blocks, where Markdown is not interpreted."""
-    sample_rows = min(source.num_samples, max(1, _SAMPLE_TOKENS // source.row_tokens))
-    sample = source.rows("train", range(sample_rows))
     return template("section.jinja").render(
         name=name,
         source=source,
-        example={column: preview(values[0]) for column, values in sample.items()},
-        figures=figures(source.metrics()),
-        params={key: preview(value) for key, value in source.params().items()},
-        sample_rows=sample_rows,
-        measured=measure(sample),
-        unit="tokens" if "input_ids" in sample else "words",
+        markers=preview(source.marker_ids) if hasattr(source, "marker_ids") else None,
+        example={column: preview(values[0]) for column, values in source.rows("train", [0]).items()},
+        changed={key: preview(value) for key, value in source.params().items() if key in source.changed()},
         command=export_command(source, "data", name) if fits_a_shell(source) else None,
     )
 
