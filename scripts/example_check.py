@@ -1,4 +1,4 @@
-"""Trains tiny models, prints what `watch` says of them, and draws the figures of docs/training.md."""
+"""Trains tiny models, prints what `watch` says of them, and draws the figures in docs/."""
 
 import argparse
 from pathlib import Path

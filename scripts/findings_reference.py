@@ -9,8 +9,8 @@ _HEAD = """\
 
 <!-- Generated from synthetic_zipf/checking/probes by scripts/refresh_docs.py. -->
 
-The faults that [`watch` and `check`](checker.md) can name, in the order in which they are probed. A probe is skipped if an
-earlier finding would set it off too. [The probes' docstrings](../synthetic_zipf/checking/probes) give their methods.
+The faults that [`watch` and `check`](checker.md) can name, in the order in which they are probed. A probe is skipped
+if an earlier finding would set it off too. [The probes](../synthetic_zipf/checking/probes) describe their methods.
 """
 
 

@@ -98,6 +98,8 @@ MIN_WRAPPED_ROWS = 16
 """Fewer rows might all begin with their last target by chance, in a source that repeats itself."""
 MIN_DOCUMENT_ENDS = 4
 """Fewer unscored ends may be the mask of a prompt, and not a sign that the loop keeps documents apart."""
+STOP_TOKEN_REACH = 8
+"""A template may put a few tokens, such as a line end, between a reply's last word and its EOS."""
 SCORED_PADS_PER_ROW = 0.25
 """A wrong mask scores at least one pad in each padded row. A misread target is far rarer."""
 MIN_PAD_WEIGHT_SHARE = 0.25

@@ -1,4 +1,7 @@
-"""Scores a batch of a Trainer's evaluation as it was collated: padded or packed, on the tokens that have labels."""
+"""Scores a batch of a Trainer's evaluation as it was collated: padded or packed, on the tokens that have labels.
+
+In `chat`, it scores the replies, whatever the labels are.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -20,15 +23,14 @@ from synthetic_zipf.sources.language import LanguageSource
 
 
 def batch_losses(replayer: Replayer, source: LanguageSource, batch: Mapping[str, Any]) -> TokenLosses:
-    layout, scored = _scored_positions(source, Call.of_batch(batch))
     call = usual_call(replayer, batch)
     try:
         logits = replayer.logits(call)
     except MODEL_ERRORS:
         logits = replayer.logits(LogitsFinder(replayer).giving_logits(call))
     if isinstance(source, ChatDocuments):
-        losses = reply_losses(logits, source, layout)
-        return replace(losses, scored=losses.scored & scored)
+        return reply_losses(logits, source, Layout.of_call(source, Call.of_batch(batch)))
+    layout, scored = _scored_positions(source, Call.of_batch(batch))
     return TokenLosses(
         scored=scored,
         model=token_losses(logits, np.where(scored, ahead(layout.ids, 1), IGNORE_INDEX)),

@@ -14,7 +14,7 @@ def track_entropy(trainer: Any, source: Source) -> None:
     They are scored per token from logits, in one more pass over the evaluation rows, which must come from `source`.
     `eval_gap_closed` is left out where the source has no gap to close. The floor is the true
     distribution's loss on those very rows, so it needs no estimate, even for a `Recall` source. For `Chat`, all three
-    are on the replies alone, even if the loss also scores the prompts.
+    are on the replies alone, whatever the labels are.
 
     >>> import transformers
     >>> source = sz.Recall.tiny(num_eval_samples=8)

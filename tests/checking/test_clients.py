@@ -164,12 +164,11 @@ def test_torch_compile(is_wrapper_watched, fullgraph):
 @pytest.mark.skipif(old_trainer.MISCOUNTS, reason="this Trainer miscounts under every model")
 def test_the_recipe_for_a_pretrained_model(tmp_path):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/training.md").read_text("utf-8"), re.DOTALL)
-    exec(blocks[0] + next(block for block in blocks if "from_pretrained" in block), names := {})
-    for architecture in ("llama", "gpt2"):
-        tiny.model(architecture, vocab_size=2000).bfloat16().save_pretrained(tmp_path / architecture)
-    names["assert_sound"](tmp_path / "llama", tmp_path)
+    imports = blocks[0].partition("\n\n")[0]
+    exec(f"{imports}\n" + next(block for block in blocks if "def assert_sound" in block), names := {})
+    names["assert_sound"](tiny.model("llama", vocab_size=2000).bfloat16(), tmp_path)
     with pytest.raises(AssertionError, match="loss-misreported"):
-        names["assert_sound"](tmp_path / "gpt2", tmp_path)
+        names["assert_sound"](tiny.model("gpt2", vocab_size=2000).bfloat16(), tmp_path)
 
 
 def test_an_offloaded_model(tmp_path):

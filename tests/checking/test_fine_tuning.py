@@ -1,5 +1,7 @@
 """`watch`, `check` and `track_entropy` on `chat`."""
 
+import itertools
+
 import fine_tuning
 import pytest
 import tiny
@@ -18,7 +20,18 @@ ROWS = records(SOURCE)
 IN_CHAT = {"prompt-mask-wrong", "prompt-scored", "labels-dropped"}
 
 
-def by_hand(shift=0, *, end=True, mask=None, side="right", pad=0, cut=None, shifts_itself=False, rows=ROWS):
+def by_hand(
+    shift=0,
+    *,
+    end=TOKENIZER.eos_token,
+    mask=None,
+    side="right",
+    pad=0,
+    cut=None,
+    shifts_itself=False,
+    hides_prompt=False,
+    rows=ROWS,
+):
     """Four steps of a plain loop. Its mask ends `shift` tokens after the prompt. `mask` may then edit the labels."""
     model = fine_tuning.model(TOKENIZER)
     optimizer = torch.optim.AdamW(model.parameters())
@@ -28,6 +41,8 @@ def by_hand(shift=0, *, end=True, mask=None, side="right", pad=0, cut=None, shif
             labels = batch.pop("labels")
             if mask:
                 mask(labels, batch["input_ids"])
+            if hides_prompt:
+                batch["attention_mask"] = (labels != -100).long()
             if shifts_itself:
                 logits = model(batch["input_ids"][:, :-1]).logits
                 torch.nn.functional.cross_entropy(logits.mT, labels[:, 1:]).backward()
@@ -41,7 +56,7 @@ def by_hand(shift=0, *, end=True, mask=None, side="right", pad=0, cut=None, shif
 def collate(rows, shift, end, side, pad, cut):
     ids, labels = [], []
     for row in rows:
-        whole = TOKENIZER(row["prompt"] + row["completion"] + TOKENIZER.eos_token * end)["input_ids"][:cut]
+        whole = TOKENIZER(row["prompt"] + row["completion"] + end)["input_ids"][:cut]
         masked = max(0, len(TOKENIZER(row["prompt"])["input_ids"]) + shift)
         ids.append(torch.tensor(whole))
         labels.append(torch.tensor([-100] * masked + whole[masked:]))
@@ -65,6 +80,10 @@ def drop_first_row(labels, ids):
     labels[0] = -100
 
 
+def drop_one_eos(labels, ids):
+    drop_eos(labels[0], ids[0])
+
+
 def ignore_left_padding(labels, ids):
     labels[:] = ids.where(ids != 0, -100)
     labels[:, :10] = -100
@@ -75,7 +94,7 @@ LOOPS = {
     "padded on the left": ({"side": "left"}, [], []),
     "EOS pads": ({"pad": TOKENIZER.eos_token_id}, [], []),
     "shifts its labels itself": ({"shifts_itself": True}, [], []),
-    "cuts only the longest": ({"cut": 37}, [], []),
+    "cuts only the longest": ({"cut": 39}, [], []),
     "one token short": ({"shift": -1}, ["prompt-mask-wrong"], []),
     "one token over": ({"shift": 1}, ["prompt-mask-wrong"], []),
     "one word over": ({"shift": 6}, ["prompt-mask-wrong"], []),
@@ -86,7 +105,14 @@ LOOPS = {
     "no mask": ({"shift": -99}, [], ["prompt-scored"]),
     "masks the end": ({"mask": drop_eos}, ["labels-dropped"], []),
     "masks by the pad id": ({"mask": drop_eos, "pad": TOKENIZER.eos_token_id}, ["labels-dropped"], []),
-    "has no end": ({"end": False}, ["labels-dropped"], []),
+    "has no end": ({"end": ""}, ["labels-dropped"], []),
+    "a line end before the EOS": ({"end": "\n<|eos|>"}, [], []),
+    "masks the EOS after a line end": ({"end": "\n<|eos|>", "mask": drop_eos}, ["labels-dropped"], []),
+    "ends in a line end": ({"end": "\n"}, [], ["labels-dropped"]),
+    "masks one end": ({"mask": drop_one_eos}, [], ["labels-dropped"]),
+    "adds the EOS twice": ({"end": "<|eos|><|eos|>", "rows": ROWS[:1] * 32}, [], ["data-repeated"]),
+    "hides the prompt": ({"hides_prompt": True}, ["ignores-context"], []),
+    "cuts most replies": ({"cut": 33}, ["labels-dropped"], []),
     "cuts every reply": ({"cut": 27}, ["labels-dropped"], []),
 }
 
@@ -103,6 +129,22 @@ def test_the_rows_are_known_inside_their_template():
     assert codes(by_hand(rows=ROWS[:24] + records(SOURCE, "test"))) == ["eval-data-trained"]
     assert noted(by_hand(rows=ROWS[:8] * 4)) == ["data-repeated"]
     assert "data-repeated" in by_hand(rows=records(SOURCE.replace(seed=1))).doubts
+    mismatched = [row | {"prompt": other["prompt"]} for row, other in itertools.pairwise(ROWS)]
+    assert "data-repeated" in by_hand(rows=mismatched).doubts
+    assert not by_hand().doubts
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_rows_that_are_cut_from_a_stream_have_no_fault(seed, tmp_path):
+    source = sz.Chat(num_samples=128)
+    args = {"packing_strategy": "wrapped", "max_length": 48, "per_device_train_batch_size": 1, "seed": seed}
+    trainer = fine_tuning.trainer(tmp_path, source, TOKENIZER, packed=True, gradient_accumulation_steps=8, **args)
+    assert codes(check(trainer, source)) == []
+
+
+def test_three_replies_that_are_cut_do_not_pass(tmp_path):
+    trainer = fine_tuning.trainer(tmp_path, SOURCE, TOKENIZER, max_length=27, per_device_train_batch_size=1)
+    assert "labels-dropped" in check(trainer, SOURCE).skipped
 
 
 def test_a_model_learns_the_replies(tmp_path):
@@ -154,6 +196,8 @@ def test_another_tokenizer_is_refused_in_the_first_step(tmp_path, caplog):
     assert trainer.state.global_step <= 1
     with pytest.raises(ValueError, match="tokenizer="):
         check(trainer, SOURCE)
+    with pytest.raises(ValueError, match="prompt_len"):
+        check(fine_tuning.trainer(tmp_path, SOURCE, TOKENIZER), SOURCE.replace(prompt_len=4))
     track_entropy(trainer, SOURCE)
     assert "eval_floor_nats" not in trainer.evaluate()
     assert "tokenizer=" in caplog.text

@@ -36,6 +36,7 @@ class Layout:
             real = ~padding & ~_may_be_padding(source, ids, is_drawable)
         elif mask.all():  # Some collators add a mask of ones to rows that are already padded.
             padding = _padding_by_ids(ids, is_drawable)
+            padding &= padding.sum(axis=1).max() > 1  # A single one may be an EOS that was added twice.
             real = ~padding
         else:
             real = real_tokens(ids, mask)

@@ -79,6 +79,8 @@ def choose_batches(
 
     This also switches `replayer` to float32 if it can, since a subset of rows can be verified only in that precision.
     """
+    if isinstance(source, ChatDocuments):  # A row that was cut from a stream may hold no whole prompt.
+        calls = [call for call in calls if len(source.conversations(call.ids))] or calls
     chosen = _one_of_each_kind(calls, layout_of)
     scored = [scored_in(call) for call in chosen]
     subsets = [_subset_of(replayer, logits_finder, call, layout_of(call)) for call in chosen]

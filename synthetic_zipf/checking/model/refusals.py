@@ -43,7 +43,7 @@ def no_conversations() -> Refusal:
     return Refusal(
         "The batches hold no whole prompt of this chat source, with its reply. If another tokenizer made them, give "
         "it to the source, as in Chat(tokenizer=tokenizer), and draw the rows again. Otherwise see that the rows are "
-        "this source's, and that no prompt is cut."
+        "this source's, with its prompt_len, and that no prompt is cut."
     )
 
 

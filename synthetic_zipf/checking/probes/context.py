@@ -6,16 +6,18 @@ import numpy as np
 
 from synthetic_zipf.checking import tolerances
 from synthetic_zipf.checking.calls.tensors import Ids
+from synthetic_zipf.checking.model.comparer import change
 from synthetic_zipf.checking.probes.fault import Evidence, Fault
 from synthetic_zipf.checking.skip import Skip
 from synthetic_zipf.checking.views.model import ModelView
+from synthetic_zipf.sources.configs.chat_documents import ChatDocuments
 
 _EARLY_PLACES = (2, 3)
 """Here a few earlier tokens are the whole context, so their effect is at its largest."""
 
 IGNORES_CONTEXT = Fault(
     "ignores-context",
-    summary="The tokens before the last have no effect.",
+    summary="The tokens before the last have no effect. Or, in `chat`, the prompt has none on the reply.",
     cure="Check that attention runs along the positions, that its mask lets earlier tokens through, and that its "
     "result is added to the residual stream.",
     not_reported="A zero-initialised layer, before training. A bare look-up table on a first-order source.",
@@ -32,6 +34,28 @@ def earlier_tokens_do_nothing(model: ModelView) -> Evidence | None:
         raise Skip("the model is a look-up table, which is all that this source needs")
     _skip_if_zero_initialised(model)
     return Evidence("Changing every token before the last left the logits as they were.")
+
+
+@IGNORES_CONTEXT.extra_probe(ModelView)
+def prompt_does_nothing(model: ModelView) -> Evidence | None:
+    """In a batch of the run, every word of each prompt is changed."""
+    if not isinstance(model.source, ChatDocuments):
+        return None
+    call, comparer = model.batches[0].call, model.comparer
+    found = model.source.conversations(call.ids)
+    if not len(found):
+        return None
+    in_prompt = np.zeros(call.ids.shape, np.bool_)
+    in_prompt.put(found.offsets[:, : found.prompt_len], True)
+    altered = call.with_ids(comparer.other_tokens(call.ids, in_prompt))
+    effects = change(comparer.logits(call), comparer.logits(altered))
+    if effects.take(found.reply_starts - 1).max() > tolerances.NO_EFFECT:
+        return None
+    _skip_if_zero_initialised(model)
+    return Evidence(
+        "Changing every word of the prompts left the logits of each reply's first word as they were.",
+        cure="Mask the prompt in the labels only. attention_mask must be 1 on it, and any window must reach it.",
+    )
 
 
 IGNORES_ORDER = Fault(

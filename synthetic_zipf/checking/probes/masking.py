@@ -7,6 +7,7 @@ import numpy as np
 from synthetic_zipf.checking import tolerances
 from synthetic_zipf.checking.calls.layout import is_source_token
 from synthetic_zipf.checking.calls.tensors import ahead, holds_ahead
+from synthetic_zipf.checking.probes.endings import replies_never_end
 from synthetic_zipf.checking.probes.fault import Evidence, Fault
 from synthetic_zipf.checking.skip import Skip
 from synthetic_zipf.checking.views.losses import BatchLoss, LossView
@@ -95,16 +96,21 @@ LABELS_DROPPED = Fault(
     "reply's end.",
     cure="Mask labels by position, where attention_mask is 0, and not by id. Or give the tokenizer a pad token of "
     "its own.",
-    not_reported="A masked prompt.",
+    not_reported="A masked prompt. A few replies that are cut short. Replies that end in ordinary text are a note.",
 )
 
 
 @LABELS_DROPPED.probe(LossView)
-def one_id_is_never_scored(losses: LossView) -> Evidence | None:
-    """Among the targets whose neighbours are scored, one id is never scored, more often than chance allows.
-    In `chat`, the token after each reply's last word must be scored too."""
-    if evidence := _replies_never_end(losses):
-        return evidence
+def a_token_is_never_scored(losses: LossView) -> Evidence | None:
+    """In `chat`, the ends of the replies are looked at first. A note about them gives way to a finding."""
+    about_ends = replies_never_end(losses)
+    if about_ends and not about_ends.is_note:
+        return about_ends
+    return _one_id_is_never_scored(losses) or about_ends
+
+
+def _one_id_is_never_scored(losses: LossView) -> Evidence | None:
+    """Among the targets whose neighbours are scored, one id is never scored, more often than chance allows."""
     source = losses.source
     expected = [(loss, _should_be_scored(source, loss)) for loss in losses.batches]
     targets = np.concatenate([ahead(loss.layout.ids, 1)[where] for loss, where in expected])
@@ -126,32 +132,6 @@ def one_id_is_never_scored(losses: LossView) -> Evidence | None:
     if chance >= math.exp(-tolerances.CHANCE_NATS):
         return None
     return Evidence(f"The id {token} is a real token {count} times after a scored one, and is never scored itself.")
-
-
-def _replies_never_end(losses: LossView) -> Evidence | None:
-    replies = ends = scored_ends = 0
-    for loss, found in losses.conversations():
-        # A token is scored at the position before it. A reply that is masked as a whole shows nothing about its end.
-        is_scored = loss.reading.scored.ravel()
-        has_scored_word = is_scored[found.last_words - 1]
-        replies += int(has_scored_word.sum())
-        ends += int(found.is_followed_by(loss.layout.continues)[has_scored_word].sum())
-        scored_ends += int(is_scored[found.last_words[has_scored_word]].sum())
-    if replies < tolerances.MIN_DOCUMENT_ENDS:
-        return None
-    if ends - scored_ends > tolerances.MOST * replies:
-        return Evidence(
-            f"The token that ends a reply is scored in {scored_ends:,} of {replies:,} replies, so the model will not "
-            "learn to stop.",
-            cure="Let the reply's mask cover its end token. If that is also the pad token, mask labels by position, "
-            "and not by id.",
-        )
-    if not scored_ends:
-        return Evidence(
-            f"In {replies:,} replies, nothing is scored after the last word, so the model will not learn to stop.",
-            cure="End each reply with an EOS, and do not let truncation or a mask made from the pad id hide it.",
-        )
-    return None
 
 
 def _should_be_scored(source: LanguageSource, loss: BatchLoss) -> Mask:

@@ -110,12 +110,18 @@ def _held_out(source: LanguageSource) -> list[Ids]:
 
 
 def _runs(source: LanguageSource, batches: list[Ids], length: int) -> Hashes:
-    """The distinct hashes of the runs of `length` tokens that lie in one row, and that the source could all draw."""
+    """The distinct hashes of the runs of `length` tokens that lie in one row, and that the source could all draw.
+
+    In `chat`, only the runs that go from a prompt into its reply count, so that the two must belong together.
+    """
     found: list[NDArray[np.uint64]] = [np.zeros(0, np.uint64)]
     for ids in batches:
         if ids.shape[1] >= length:
             is_drawn = np.lib.stride_tricks.sliding_window_view(is_source_token(source, ids), length, axis=1)
             rows, columns = np.nonzero(is_drawn.all(axis=-1))
+            if isinstance(source, ChatDocuments):
+                crosses = (columns < source.prompt_len) & (source.prompt_len < columns + length)
+                rows, columns = rows[crosses], columns[crosses]
             found.append(WindowHashes(ids.ravel()).of_length(length)[rows * ids.shape[1] + columns])
     return np.unique(np.concatenate(found))
 

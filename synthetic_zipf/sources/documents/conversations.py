@@ -35,8 +35,7 @@ class Conversations:
         edges = np.diff(is_word.astype(np.int8), axis=1, prepend=0, append=0)
         rows, columns = np.nonzero(edges == 1)
         lengths = np.nonzero(edges == -1)[1] - columns
-        # A prompt's run may be longer, since what a template puts after it may begin with a word.
-        is_prompt = (_opener_lengths(ids, rows, columns, openers.prompt) > 0) & (lengths >= prompt_len)
+        is_prompt = (_opener_lengths(ids, rows, columns, openers.prompt) > 0) & (lengths == prompt_len)
         opener_lengths = _opener_lengths(ids, rows, columns, openers.reply)
         is_reply = (opener_lengths > 0) & (lengths <= seq_len - prompt_len)
 

@@ -112,6 +112,6 @@ def tiny_spelling() -> Spelling:
 
 
 def tiny_opener_ids(text: str) -> list[int]:
-    """What the tiny tokenizer makes of an opener such as "Sure:", and of any white space before it."""
+    """What the tiny tokenizer makes of an opener such as "Sure:", and of one character before it."""
     pieces = re.findall(r"(?<! )Continue|Sure| S|.", text, re.DOTALL)
     return [_FIRST_OPENER + _OPENERS.index(p) if p in _OPENERS else _FIRST_BYTE + ord(p) for p in pieces]

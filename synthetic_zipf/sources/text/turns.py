@@ -10,7 +10,7 @@ from synthetic_zipf.sources.text.tokenizer import LoadedTokenizer
 ROLES = ("user", "assistant")
 PROMPT_OPENER, REPLY_OPENER = "Continue:", "Sure:"
 
-_BEFORE_AN_OPENER = ("", " ", "\n")
+_BEFORE_AN_OPENER = ("", " ", "\n", "]", ">", ":")
 """An opener may have other ids after each of these."""
 # A template may print today's date. The rows must not depend on that, so it counts as using every month and weekday.
 _DATE_WORDS = (
@@ -43,12 +43,12 @@ def _for_chat(spelling: Spelling, encode: Encode, template_texts: list[str]) -> 
 
 
 def _forms(opener: str, encode: Encode) -> tuple[tuple[int, ...], ...]:
-    """Each run of ids that the opener may become, without the ids of the white space before it."""
+    """Each run of ids that the opener may become, without the ids of what stands before it."""
     forms = set()
     for before in _BEFORE_AN_OPENER:
-        ids, space_ids = encode(before + opener), encode(before)
-        is_apart = ids[: len(space_ids)] == space_ids
-        forms.add(tuple(ids[len(space_ids) :] if is_apart else ids))
+        ids, ids_before = encode(before + opener), encode(before)
+        is_apart = ids[: len(ids_before)] == ids_before
+        forms.add(tuple(ids[len(ids_before) :] if is_apart else ids))
     return tuple(sorted(forms))
 
 

@@ -127,6 +127,14 @@ def test_a_real_tokenizer_gives_the_words_back_and_no_others(name, style, monkey
         assert documents.conversations(ids[None]).lengths.tolist() == [len(words)]
 
 
+@pytest.mark.downloads
+def test_an_opener_is_found_right_after_a_bracket():
+    tokenizer = tf.AutoTokenizer.from_pretrained("google-t5/t5-small")
+    source = sz.Chat(tokenizer=tokenizer, **SMALL)
+    ids = tokenizer("[INST]{}[/INST]{}".format(*turns(records(source)[0])), return_tensors="np")["input_ids"]
+    assert len(source.documents().conversations(ids)) == 1
+
+
 def forget_word_lists(monkeypatch):
     monkeypatch.setattr(word_list_ref, "_SPELLINGS", {})
     chat._documents.cache_clear()
