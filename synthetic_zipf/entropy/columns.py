@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+import numpy as np
+
 _LAYOUT = ("attention_mask", "position_ids", "seq_lengths")
 _MAX_LISTING_CHARACTERS = 200
 
@@ -66,10 +68,13 @@ class ChosenColumns(NamedTuple):
         return list(dict.fromkeys([self.name, *self.layout.values(), *self.extra]))
 
     def batch(self, table: Any) -> ColumnBatch:
-        """These columns of `table`. A column that is a single string becomes one row."""
+        """These columns of `table`. A column that is a single string, or a single chat, becomes one row."""
 
         def cells(name: str) -> Any:
-            return [table[name]] if isinstance(table[name], str) else table[name]
+            column = table[name]
+            is_messages = name == "messages" and isinstance(column, list | np.ndarray) and len(column) > 0
+            is_one_chat = is_messages and isinstance(column[0], Mapping)
+            return [column] if isinstance(column, str) or is_one_chat else column
 
         layout = {role: table[name] for role, name in self.layout.items()}
         return ColumnBatch(self.name, cells(self.name), **layout, extra=tuple(map(cells, self.extra)))

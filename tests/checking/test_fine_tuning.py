@@ -1,4 +1,4 @@
-"""`watch`, `check` and `track_entropy` on `chat`."""
+"""`watch`, `check` and `track_entropy` on `chat`. The example in docs/fine-tuning.md trains to `ok`."""
 
 import itertools
 
@@ -147,15 +147,6 @@ def test_three_replies_that_are_cut_do_not_pass(tmp_path):
     assert "labels-dropped" in check(trainer, SOURCE).skipped
 
 
-def test_a_model_learns_the_replies(tmp_path):
-    source = sz.Chat(num_samples=4000, num_eval_samples=300)
-    report, evaluation = fine_tuning.watched(fine_tuning.trainer(tmp_path, source, TOKENIZER, steps=400), source)
-    report.assert_ok()
-    assert evaluation["eval_gap_closed"] > 0.8
-    for floor in (report.floor_nats, evaluation["eval_floor_nats"]):
-        assert floor == pytest.approx(source.metrics()["loss_floor_nats"], abs=0.07)
-
-
 @pytest.mark.parametrize(
     ("style", "on_reply", "packed", "architecture"),
     [
@@ -172,6 +163,7 @@ def test_a_stock_trainer_has_no_fault(style, on_reply, packed, architecture, tmp
     watched, evaluation = fine_tuning.watched(trainer, source)
     for report in (checked, watched):
         assert (codes(report), noted(report)) == ([], [] if on_reply else ["prompt-scored"])
+        assert report.floor_nats == pytest.approx(source.metrics()["loss_floor_nats"], abs=0.07)
         assert set(report.passed) >= {"prompt-mask-wrong", "labels-dropped", "eval-data-trained", "data-repeated"}
     documents = source.documents()
     words = documents.rows("validation", range(40))["labels"]

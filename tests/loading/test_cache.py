@@ -18,8 +18,9 @@ from synthetic_zipf.sources import SOURCES, base
 SMALL = sz.Markov(num_samples=50, num_eval_samples=5, seq_len=8)
 
 
-OTHER_VALUES = {"min_seq_len": 5, "excluded_token_ids": [3], "domains": "tech", "vocab_size": 999}
-OTHER_VALUES |= {"curve": [(1, 1), (9, 0.1)], "eos_token_id": 7}
+OTHER_VALUES = {"min_seq_len": 25, "excluded_token_ids": [3], "domains": "tech", "vocab_size": 999}
+OTHER_VALUES |= {"curve": [(1, 1), (9, 0.1)], "eos_token_id": 7, "num_words": 20, "style": "prompt-completion"}
+NEEDS = {"packed": {"min_seq_len": 25}, "min_lag": {"max_lag": 9}}
 
 
 @pytest.mark.slow
@@ -36,7 +37,7 @@ def test_the_cache_is_keyed_on_every_resolved_parameter_and_the_data_version(con
             continue
         step = 0.01 if isinstance(default, float) else 1
         other = OTHER_VALUES.get(parameter.name) or (True if default is False else default + step)
-        places.append(place(**{parameter.name: other}, **({"min_seq_len": 5} if parameter.name == "packed" else {})))
+        places.append(place(**NEEDS.get(parameter.name, {}), **{parameter.name: other}))
     monkeypatch.setattr(base.Source, "data_version", 2)
     assert len({*places, place()}) == len(places) + 1
 

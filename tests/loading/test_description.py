@@ -89,7 +89,7 @@ def test_rows_that_were_only_picked_or_reshaped_pass(source):
         *(data.remove_columns(name) for name in data.column_names),
         stream.shuffle(0).with_format("torch"),
         stream.skip(5).take(3),
-        stream.map(lambda row: {"extra": 1}, remove_columns=data.column_names[1]),
+        stream.map(lambda row: {"extra": 1}, remove_columns=data.column_names[1:2]),
     ]
     assert [sz.source_of(dataset) for dataset in changed] == [source] * len(changed)
 

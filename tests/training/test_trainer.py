@@ -36,7 +36,7 @@ def bert_tokenizer():
 @pytest.mark.downloads
 @pytest.mark.parametrize("form", ["cached", "streamed", "exported", "torch"])
 def test_every_config_trains_in_every_form(source, form, tmp_path, bert_tokenizer):
-    if "seq_len" in source.params():
+    if "vocab_size" in source.params():
         source = source.replace(vocab_size=64, seq_len=24)
     if form == "exported":
         sz.export(source, tmp_path / "data")
@@ -55,13 +55,17 @@ def test_every_config_trains_in_every_form(source, form, tmp_path, bert_tokenize
             dataset = [{**bert_tokenizer(row["text"]), "label": row["label"]} for row in dataset]
         else:
             dataset = dataset.map(lambda rows: bert_tokenizer(rows["text"]), batched=True)
+    elif isinstance(source, sz.Chat):
+        tokenizer, net = sz.tiny_tokenizer(), tiny.model(vocab_size=512)
+        collator = tf.DataCollatorForLanguageModeling(tokenizer, mlm=False)
+        dataset = [tokenizer.apply_chat_template(row["messages"], return_dict=True) for row in dataset]
     else:
         net = (
             classifier(64, 24, num_labels=source.num_classes) if isinstance(source, sz.Classification) else tiny.model()
         )
     before = [parameter.clone() for parameter in net.parameters()]
     result = tiny.trainer(tmp_path, net, steps=3, train_dataset=dataset, data_collator=collator).train()
-    assert 0.1 < result.training_loss < math.log(64) + 0.1
+    assert 0.1 < result.training_loss < math.log(512 if isinstance(source, sz.Chat) else 64) + 0.1
     assert not torch.equal(before[0], next(net.parameters()))
 
 

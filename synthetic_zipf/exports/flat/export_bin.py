@@ -13,7 +13,7 @@ from datasets.utils import tqdm
 from numpy.typing import NDArray
 
 from synthetic_zipf.exports.checksums import Checksum, damaged, sha256_of
-from synthetic_zipf.exports.flat.formats import FORMATS, STEMS, FlatFormat, Format, Width, little_endian
+from synthetic_zipf.exports.flat.formats import FORMATS, STEMS, FlatFormat, Format, Width
 from synthetic_zipf.exports.flat.index import BYTES_PER_DOCUMENT, IndexWriter
 from synthetic_zipf.exports.flat.record import META, RECORD, Counts, FlatRecord
 from synthetic_zipf.exports.manifest import Manifest
@@ -194,7 +194,7 @@ def _draw(source: LanguageSource, split: str, rows: range, dtype: Width) -> _Doc
     elif source.min_seq_len:
         columns["attention_mask"] = "bool"
     block = source.arrays(split, rows, columns)
-    ids = block["input_ids"].astype(little_endian(dtype), copy=False)
+    ids = block["input_ids"].astype(np.dtype(dtype).newbyteorder("<"), copy=False)
     if source.packed:
         starts = np.flatnonzero(~continues_document(np.ones(ids.shape, np.bool_), block["position_ids"]))
         return _Documents(len(rows), ids.ravel(), np.diff(starts, append=ids.size))
