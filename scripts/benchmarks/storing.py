@@ -20,6 +20,7 @@ def cases() -> Iterator[Case]:
     yield load_case()
     yield unpadded_case()
     yield from chat_cases()
+    yield measure_case()
     yield from rows_cases()
     yield from export_cases()
 
@@ -66,6 +67,13 @@ def chat_cases() -> Iterator[Case]:
         )
 
 
+def measure_case(rows: int = 2**16) -> Case:
+    chats = sz.load_dataset("chat", split="train", num_samples=rows, min_seq_len=None, keep_in_memory=True)
+    texts = sz.load_dataset(sz.Recall.tiny(text=True, num_samples=rows), split="train", columns="text")
+    peers: dict[str, tuple[Work, float | None]] = {"a `text` column": (partial(sz.measure, texts), None)}
+    return Case("`measure` on `messages`", 32 * rows, partial(sz.measure, chats), peers, 5)
+
+
 def rows_cases() -> Iterator[Case]:
     for config, rows in (("zipf", 2**14), ("chat", 2**17), ("domain-text", 2**17)):
         dataset = sz.load_dataset(config, split="train", num_samples=rows, keep_in_memory=True)
@@ -101,3 +109,6 @@ def export_cases() -> Iterator[Case]:
     yield Case("`export`, 2^26 tokens", 2**26, export, peers, 5)
     flat = in_new_folder(lambda folder: sz.export_bin(source, folder))
     yield Case("`export_bin`, 2^26 tokens", 2**26, flat, {"`export`": (export, 5)}, 5)
+    for format in ("npy", "llmc"):
+        other = in_new_folder(partial(sz.export_bin, source, format=format))
+        yield Case(f"`export_bin`, 2^26 tokens, `{format}`", 2**26, other, {"`megatron`": (flat, None)}, 5)

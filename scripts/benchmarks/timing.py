@@ -45,7 +45,7 @@ def _timer(work: Work) -> Callable[[], float]:
 
 
 @contextmanager
-def one_thread(limited: bool = True) -> Iterator[None]:
+def one_thread(limited: bool) -> Iterator[None]:
     with mock.patch.dict(os.environ, {"OMP_NUM_THREADS": "1"} if limited else {}):
         yield
 

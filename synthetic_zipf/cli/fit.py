@@ -32,10 +32,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from synthetic_zipf.fitting.estimate import fit
-    from synthetic_zipf.fitting.plot import check_plot_path
+    from synthetic_zipf.fitting.plot import plot_path
 
     if arguments.plot:
-        check_plot_path(arguments.plot)
+        plot_path(arguments.plot)  # A wrong one is refused before the fit.
     result = fit(
         arguments.files,
         arguments.tokenizer,

@@ -29,7 +29,7 @@ class Subcommand(Parser):
         self.list_checks: dict[str, Callable[[list[str]], bool]] = {}
         """For each flag that takes a list, a function that says whether some arguments are a valid list for it."""
 
-    def add_operand(self, name: str, help: str | None = None) -> None:
+    def add_operand(self, name: str, help: str) -> None:
         """Adds a required positional argument."""
         # A list flag may swallow this argument, so `parse_known_args` checks for it in place of argparse.
         self.add_argument(name, metavar=name.upper(), help=help).required = False
@@ -76,8 +76,9 @@ class Subcommand(Parser):
             flag = words[-2] if len(words) > 1 else ""
             if flag in self.list_checks and self.list_checks[flag]([words[-1], word]):
                 words.append(flag)
+                places.append(place)
             words.append(word)
-            places += [place] * (len(words) - len(places))
+            places.append(place)
         arguments = self._parse(words)
         command_start = places[-len(getattr(arguments, name))]
         setattr(arguments, name, typed[command_start:])

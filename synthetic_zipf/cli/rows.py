@@ -6,6 +6,7 @@ from contextlib import closing
 
 from synthetic_zipf.cli.flags import add_flags, read_sources
 from synthetic_zipf.cli.parser import Subcommand
+from synthetic_zipf.parameters.compound import split_at_commas
 from synthetic_zipf.sources import SOURCES, source_class
 
 
@@ -30,7 +31,7 @@ def run(arguments: argparse.Namespace) -> None:
     from synthetic_zipf.exports.lines import json_lines, text_lines
     from synthetic_zipf.loading.choices import chosen_names
 
-    given = arguments.columns and [name for word in arguments.columns for name in word.replace(",", " ").split()]
+    given = arguments.columns and split_at_commas(arguments.columns)
     names = chosen_names("column", given, list(source.columns()))
     blocks = text_lines(source, arguments.split) if arguments.plain else json_lines(source, arguments.split, names)
     with closing(blocks):

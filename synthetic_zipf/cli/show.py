@@ -10,12 +10,12 @@ from synthetic_zipf.cli.flags import add_flags, given_parameters, read_sources
 from synthetic_zipf.cli.parser import Subcommand
 from synthetic_zipf.exports.preview import figures, preview
 from synthetic_zipf.foundations.refusals import brief
+from synthetic_zipf.foundations.user_paths import user_path
 from synthetic_zipf.parameters.numbers import check_whole
 from synthetic_zipf.sources import SOURCES
 from synthetic_zipf.sources.base import Source
 
 _ROWS, _MAX_ROWS = 3, 10**6
-_BLOCK_TOKENS = 1 << 18
 
 
 def add_arguments(parser: Subcommand) -> None:
@@ -28,7 +28,7 @@ def add_arguments(parser: Subcommand) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     name = arguments.config
-    is_path = Path(name).name != name or Path(name).expanduser().exists()
+    is_path = Path(name).name != name or user_path(name).exists()
     if is_path and name not in SOURCES:
         _show_folder(arguments)
     else:
@@ -55,9 +55,10 @@ def _show_config(arguments: argparse.Namespace) -> None:
 
 
 def _rows(source: Source, split: str, indices: range) -> Iterator[dict[str, Any]]:
-    step = 1 + _BLOCK_TOKENS // source.row_tokens
-    for start in indices[::step]:
-        columns = source.rows(split, indices[start : start + step])
+    from synthetic_zipf.loading.tables import table_ranges
+
+    for part in table_ranges(source, indices):
+        columns = source.rows(split, part)
         for values in zip(*(column.tolist() for column in columns.values()), strict=True):
             yield dict(zip(columns, values, strict=True))
 
@@ -68,7 +69,7 @@ def _show_folder(arguments: argparse.Namespace) -> None:
 
     if _asks_for_rows(arguments):
         raise ValueError("--rows and --split do not apply to a folder: leave them out.")
-    if given := [parameter.flag for parameter in given_parameters(arguments)] + ["--tiny"] * arguments.tiny:
+    if given := ["--tiny"] if arguments.tiny else [parameter.flag for parameter in given_parameters(arguments)]:
         raise ValueError(f"{given[0]} does not apply to the folder {brief(arguments.config)}: name a config.")
     manifest, flat = read_records(ExportFolder(arguments.config))
     if arguments.json:

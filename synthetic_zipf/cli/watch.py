@@ -8,6 +8,8 @@ from contextlib import contextmanager, nullcontext
 
 from synthetic_zipf.cli.parser import Subcommand
 from synthetic_zipf.foundations.refusals import needs_extra, unknown
+from synthetic_zipf.foundations.user_paths import output_path
+from synthetic_zipf.parameters.compound import split_at_commas
 from synthetic_zipf.sources.base import Source
 
 _FLAT = "flat"
@@ -33,7 +35,6 @@ def run(arguments: argparse.Namespace) -> int:
     source = _source_in(arguments.folder, arguments.name)
     with needs_extra("torch"):
         from synthetic_zipf.checking.figures.plot import new_figure
-        from synthetic_zipf.checking.figures.table import output_path
         from synthetic_zipf.checking.judge import Criteria
         from synthetic_zipf.checking.model.refusals import language_source
         from synthetic_zipf.training.model_finder import ModelFinder
@@ -41,7 +42,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     # Mistakes are refused before the script trains. It may also change the working directory.
     source = language_source(source)
-    criteria = Criteria.of(allow=_split(arguments.allow), require=_split(arguments.require))
+    criteria = Criteria.of(allow=split_at_commas(arguments.allow), require=split_at_commas(arguments.require))
     if arguments.plot is not None:
         new_figure(arguments.plot)
     save, plot = (None if path is None else output_path(path) for path in (arguments.save, arguments.plot))
@@ -89,15 +90,11 @@ def _source_in(folder: str, name: str | None) -> Source:
     return described_source(chosen.config, chosen.params, chosen.data_version)
 
 
-def _split(words: list[str]) -> list[str]:
-    return [code for word in words for code in word.replace(",", " ").split()]
-
-
 def _are_codes(words: list[str]) -> bool:
     with needs_extra("torch"):
         from synthetic_zipf.checking.probes import CODES
 
-    return set(_split(words)) <= set(CODES)
+    return set(split_at_commas(words)) <= set(CODES)
 
 
 @contextmanager

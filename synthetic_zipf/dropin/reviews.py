@@ -8,6 +8,7 @@ import pandas as pd
 
 from synthetic_zipf.dropin.seeds import Seed, chosen_seed, seed_of_sizes
 from synthetic_zipf.foundations.atomic_files import replacing
+from synthetic_zipf.foundations.user_paths import user_path
 from synthetic_zipf.parameters.numbers import check_whole
 from synthetic_zipf.sources.base import MAX_SPLIT_TOKENS
 from synthetic_zipf.sources.configs.reviews.domain_text import DomainText
@@ -80,7 +81,7 @@ def _with_default_word_lists(domains: Any) -> Any:
 
 
 def _write_csv(reviews: pd.DataFrame, path: Path) -> None:
-    path = path.expanduser()
+    path = user_path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as temporary:
         reviews.to_csv(temporary, index=False, lineterminator="\n")

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from synthetic_zipf.entropy.columns import ColumnBatch
 from synthetic_zipf.entropy.containers import batches
+from synthetic_zipf.entropy.sizes import row_sums
 from synthetic_zipf.entropy.texts import STRINGS, holds_text, is_string_column, texts
 from synthetic_zipf.entropy.value_types import arrow_array, is_arrow, is_missing, is_numeric_array
 from synthetic_zipf.entropy.word_ids import WordNumbering
@@ -71,8 +72,7 @@ class FlatRows(NamedTuple):
 
     def empty_rows(self) -> int:
         """How many rows have no real token."""
-        so_far = np.append(0, real_tokens(self.ids, self.attention_mask).cumsum())
-        return int(np.count_nonzero(np.diff(so_far[self.lengths.cumsum()], prepend=0) == 0))
+        return int(np.count_nonzero(row_sums(real_tokens(self.ids, self.attention_mask), self.lengths) == 0))
 
     def blocks(self) -> Iterator[Block]:
         """The real tokens, in blocks of bounded size. No block is empty."""
@@ -84,8 +84,10 @@ class FlatRows(NamedTuple):
             mask, positions = (a if a is None else a[part] for a in (self.attention_mask, self.position_ids))
             real = real_tokens(ids, mask)
             ids, real, continues = ids[overlap:], real[overlap:], continues_document(real, positions)[overlap:]
-            continues[row_starts[slice(*row_starts.searchsorted([start, start + len(ids)]))] - start] = False
-            continues[0] |= self.continues and not start
+            first, last = row_starts.searchsorted([start, start + len(ids)])
+            continues[row_starts[first:last] - start] = False
+            if start == 0 and self.continues:
+                continues[0] = True
             if not real.all():
                 ids, continues = ids[real], continues[real]
             if len(ids):
@@ -160,7 +162,7 @@ def _flatten(column: Any, name: str) -> tuple[NDArray[Any], NDArray[Any]]:
         return np.concatenate(rows), np.fromiter(map(len, rows), np.int64)
     if 0 in axes:
         raise ValueError(f"{name} mixes rows and single ids: pass one or the other.")
-    lengths = [length for row in rows for length in row.shape[-1:] * math.prod(row.shape[:-1])]  # A row may be a batch.
+    lengths = [row.shape[-1] for row in rows for _ in range(math.prod(row.shape[:-1]))]  # A row may be a batch.
     return np.concatenate(rows, axis=None), np.array(lengths, np.int64)
 
 

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from synthetic_zipf.entropy.columns import ColumnBatch
 from synthetic_zipf.entropy.value_types import arrow_chunks, is_arrow, is_numeric_array, is_single_row
@@ -101,14 +102,19 @@ def arrow_sizes(column: pa.ChunkedArray) -> Indices:
         lengths = _numbers(pc.list_value_length(column))
         if pa.types.is_primitive(kind.value_type):
             return lengths
-        size_so_far = np.append(0, arrow_sizes(pc.list_flatten(column)).cumsum())
-        sizes: Indices = np.diff(size_so_far[lengths.cumsum()], prepend=0)
-        return sizes
+        return row_sums(arrow_sizes(pc.list_flatten(column)), lengths)
     if kind in (pa.string_view(), pa.binary_view()):
         return np.concatenate([np.zeros(0, np.int64), *map(_view_lengths, column.chunks)])
     if kind in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary()):
         return _numbers(pc.binary_length(column))
     return np.ones(len(column), np.int64)
+
+
+def row_sums(values: NDArray[Any], lengths: NDArray[Any]) -> Indices:
+    """The sum of each row, where `values` holds rows of those `lengths` end to end."""
+    so_far = np.append(0, values.cumsum())
+    sums: Indices = np.diff(so_far[lengths.cumsum()], prepend=0)
+    return sums
 
 
 def _numbers(column: pa.ChunkedArray) -> Indices:

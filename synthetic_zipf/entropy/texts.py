@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from synthetic_zipf.entropy.columns import ColumnBatch
 from synthetic_zipf.entropy.value_types import arrow_array, is_arrow, is_missing, is_numeric_array
@@ -24,8 +25,10 @@ _CHAT_AS_STRING = re.compile(r"""\s*\[\s*\{\s*["'](role|content|from|value)["']\
 
 def is_string_column(batch: ColumnBatch) -> bool:
     """Whether a batch is one column of strings: by its name if that is `text` or `input_ids`, or else by its cells."""
-    if batch.name in ("text", "input_ids") or is_numeric_array(batch.values):
-        return batch.name == "text"
+    if batch.name == "text":
+        return True
+    if batch.name == "input_ids" or is_numeric_array(batch.values):
+        return False
     if is_arrow(batch.values):
         return arrow_array(batch.values).type in STRINGS
     return any(isinstance(cell, str) for cell in batch.values)
@@ -52,8 +55,24 @@ def texts(batch: ColumnBatch) -> list[str]:
 
 
 def _column_texts(column: Any, batch: ColumnBatch) -> list[str]:
+    if is_arrow(column) and (chats := _plain_chats(arrow_array(column))) is not None:
+        return list(chats.to_pylist())
     is_plain = batch.name == "text"  # In a column of another name, a string may be a chat written as JSON.
     return [cell if is_plain and type(cell) is str else _cell_text(cell, batch) for cell in _cells(column)]
+
+
+def _plain_chats(column: pa.Array) -> pa.Array | None:
+    """Each chat's text, if every message is just a role and some text. That is the usual form, and needs no loop."""
+    if not pa.types.is_list(column.type) or column.null_count or not pa.types.is_struct(column.type.value_type):
+        return None
+    if {field.name: field.type for field in column.type.value_type} != {"role": pa.string(), "content": pa.string()}:
+        return None
+    contents = pc.struct_field(column.flatten(), "content")
+    if not pc.min(pc.binary_length(contents).fill_null(0)).as_py():
+        return None
+    return pc.binary_join(
+        pa.ListArray.from_arrays(column.offsets.to_numpy() - column.offsets[0].as_py(), contents), _BETWEEN_PARTS
+    )
 
 
 def _cells(column: Any) -> Any:

@@ -17,7 +17,8 @@ def preview(value: Any) -> str:
     if isinstance(value, dict):
         return "{" + ", ".join(f"{preview(key)}: {preview(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list | tuple):
-        return "[" + ", ".join([*map(preview, value[:_MAX_ITEMS]), *["..."] * (len(value) > _MAX_ITEMS)]) + "]"
+        rest = ", ..." if len(value) > _MAX_ITEMS else ""
+        return f"[{', '.join(map(preview, value[:_MAX_ITEMS]))}{rest}]"
     if isinstance(value, str) and len(value) > _MAX_CHARACTERS:
         return preview(value[:_MAX_CHARACTERS]) + "..."
     return json.dumps(value, ensure_ascii=False)

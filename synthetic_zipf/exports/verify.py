@@ -32,8 +32,10 @@ def verify(folder: str | os.PathLike[str]) -> Manifest:
     readme = export.readme() if manifest.configs else None
     for name, entry in manifest.configs.items():
         # Hidden files do not count as stray: readers skip them, and macOS may create one next to each file.
-        found = (f for f in sorted(export.path.glob(f"{name}/*/[!.]*.parquet")) if re.match(FINGERPRINT, f.parent.name))
-        problems += [f"stray: {file}" for f in found if (file := f.relative_to(export.path).as_posix()) not in listed]
+        for path in sorted(export.path.glob(f"{name}/*/[!.]*.parquet")):
+            file = path.relative_to(export.path).as_posix()
+            if re.match(FINGERPRINT, path.parent.name) and file not in listed:
+                problems.append(f"stray: {file}")
         if readme and not card_lists(readme, name, entry):
             problems.append(f"altered: the metadata of {name} in {CARD}" if readme.exists else f"missing: {CARD}")
     if problems:

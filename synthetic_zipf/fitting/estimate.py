@@ -52,7 +52,7 @@ def fit(
     loaded = None if tokenizer is None else load_tokenizer(tokenizer)
     tokens, coverage = sample_tokens(pieces, loaded.backend if loaded else None)
     if len(tokens.ids) < MIN_TOKENS:
-        empty = f" {coverage.empty_records:,} records are empty or lack the column." * bool(coverage.empty_records)
+        empty = f" {coverage.empty_records:,} records are empty or lack the column." if coverage.empty_records else ""
         raise ValueError(
             f"Too little text: {len(tokens.ids):,} tokens, where a fit needs at least {MIN_TOKENS:,}.{empty}"
         )

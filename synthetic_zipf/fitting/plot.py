@@ -6,20 +6,20 @@ import numpy as np
 
 from synthetic_zipf.foundations.atomic_files import replacing
 from synthetic_zipf.foundations.refusals import needs_extra
+from synthetic_zipf.foundations.user_paths import output_path
 from synthetic_zipf.sampling.draws import Floats
 
 _SUFFIXES = (".png", ".svg", ".pdf")
 
 
-def check_plot_path(path: Path) -> None:
+def plot_path(path: Path) -> Path:
     if path.suffix.lower() not in _SUFFIXES:
         raise ValueError(f"The plot's name, {path}, must end in {', '.join(_SUFFIXES)}.")
-    if not path.parent.is_dir():
-        raise ValueError(f"The plot's folder, {path.parent}, does not exist.")
+    return output_path(path)
 
 
 def plot_fit(curves: dict[str, Floats], repeated_shares: dict[str, dict[int, float | None]], path: Path) -> None:
-    check_plot_path(path)
+    path = plot_path(path)
     with needs_extra("fit"):
         from matplotlib.figure import Figure  # Not pyplot, which would change the user's global figure.
 

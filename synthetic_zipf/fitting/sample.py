@@ -11,6 +11,7 @@ from datasets.utils import tqdm
 
 from synthetic_zipf.entropy.blocks import Block
 from synthetic_zipf.fitting.corpus import PIECE_LENGTH, Corpus, Piece
+from synthetic_zipf.sources.text.tokenizer import without_padding_or_truncation
 
 # The limits on the size of the sample.
 SAMPLE_CHARACTERS = 1 << 24
@@ -83,9 +84,8 @@ def _passages(pieces: Iterable[Piece]) -> Iterator[_Passage]:
 
 def _unit(passage: _Passage, so_far: str | None, backend: Any) -> str:
     """Whether `passage` is counted in "characters" or "tokens". Refuses a unit that differs from the one `so_far`."""
-    kinds = {type(piece.content) for piece in passage.pieces}
-    units = {"characters" if issubclass(kind, str) else "tokens" for kind in kinds}
-    if len(units | {so_far} - {None}) > 1:
+    units = {"characters" if isinstance(piece.content, str) else "tokens" for piece in passage.pieces}
+    if len(units) > 1 or (so_far is not None and so_far not in units):
         raise ValueError("The corpus mixes text and token ids: fit one or the other.")
     if "characters" in units and backend is None:
         raise ValueError("Text needs a fast tokenizer, one with a tokenizer.json: give --tokenizer (or tokenizer=).")
@@ -94,9 +94,7 @@ def _unit(passage: _Passage, so_far: str | None, backend: Any) -> str:
 
 def _tokenized(passages: list[_Passage], backend: Any) -> list[_Passage]:
     """Replaces the text of `passages` by ids, in order, and stops once there are `SAMPLE_TOKENS` tokens."""
-    backend = type(backend).from_str(backend.to_str())  # A copy, so that the caller's settings are not changed.
-    backend.no_truncation()
-    backend.no_padding()
+    backend = without_padding_or_truncation(backend)
     done: list[_Passage] = []
     tokens = 0
     for start in tqdm(range(0, len(passages), _PASSAGES_AT_ONCE), desc="Tokenizing", unit=" batches", leave=False):

@@ -72,7 +72,8 @@ def draw_twin(source: LanguageSource, lengths: Indices, split: str = "train") ->
     """
     for halvings in range(WINDOW.bit_length()):
         width = WINDOW >> halvings
-        if rows := len(group := lengths[(width // 2 < lengths) & (lengths <= width)]):
+        group = lengths[(width // 2 < lengths) & (lengths <= width)]
+        if rows := len(group):
             # Each width has its own seed. Otherwise rows of different widths would reuse the same random numbers.
             sized = source.replace(seq_len=width, num_samples=rows, num_eval_samples=rows, seed=source.seed + halvings)
             ids = sized.arrays(split, range(rows), {"input_ids": "int32"})["input_ids"]

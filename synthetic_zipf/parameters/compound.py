@@ -41,3 +41,8 @@ class Compound(ABC):
 
     def __repr__(self) -> str:
         return type(self).__name__
+
+
+def split_at_commas(words: list[str]) -> list[str]:
+    """The items of a list on a command line, which commas or spaces may part."""
+    return " ".join(words).replace(",", " ").split()

@@ -5,7 +5,7 @@ from itertools import pairwise
 from typing import Any, ClassVar
 
 from synthetic_zipf.foundations.refusals import not_allowed
-from synthetic_zipf.parameters.compound import Compound
+from synthetic_zipf.parameters.compound import Compound, split_at_commas
 from synthetic_zipf.parameters.numbers import plain
 
 Points = tuple[tuple[float, float], ...]
@@ -39,11 +39,10 @@ class Curve(Compound):
         return None if value is None else [list(point) for point in value]
 
     def from_flag(self, given: list[str]) -> Any:
-        text = " ".join(given)
         try:
-            return [[float(number) for number in point.split(":")] for point in text.replace(",", " ").split()]
+            return [[float(number) for number in point.split(":")] for point in split_at_commas(given)]
         except ValueError:
-            return text  # `check` refuses it, with the usual message.
+            return " ".join(given)  # `check` refuses it, with the usual message.
 
     def to_flag(self, value: Points) -> list[str]:
         return [",".join(f"{plain(rank)}:{weight}" for rank, weight in value)]

@@ -44,9 +44,11 @@ class Parameter:
         """Converts the flag's command-line arguments to the parameter's Python value."""
         if self.compound:
             return self.compound.from_flag(given)
+        if not isinstance(given, str):
+            return given
         if given in ("none", "None"):
             return None
-        for read in (int, float) if isinstance(given, str) else ():
+        for read in (int, float):
             with suppress(ValueError):
                 return read(given)
         return given

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from synthetic_zipf.foundations.refusals import not_allowed
-from synthetic_zipf.parameters.compound import Compound
+from synthetic_zipf.parameters.compound import Compound, split_at_commas
 from synthetic_zipf.parameters.numbers import check_whole
 
 MAX_TOKEN_ID = 2**22 - 1
@@ -31,7 +31,7 @@ class IdSet(Compound):
 
     def from_flag(self, given: list[str]) -> Any:
         ids: list[int] = []
-        for word in " ".join(given).replace(",", " ").split():
+        for word in split_at_commas(given):
             first, dash, last = word.partition("-")
             last = last if dash else first
             if not (first.isdecimal() and last.isdecimal() and int(first) <= int(last) <= MAX_TOKEN_ID):

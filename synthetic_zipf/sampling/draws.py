@@ -131,7 +131,7 @@ class Categorical:
         size = len(self.edges).bit_length()
         # About 256 cells per outcome, up to 2^16 cells. A large distribution gets one cell per 2 to 4 outcomes.
         k = max(min(size + 8, 16), size - 2)
-        cells_below = -(-self.edges.view(np.int64) >> _UNIFORM_BITS - k)
+        cells_below = -((-self.edges.view(np.int64)) >> (_UNIFORM_BITS - k))
         cells_below[-1] += 1
         lowest = np.repeat(np.arange(len(self.edges), dtype=np.int32), np.diff(cells_below, prepend=0))
         return self.edges, lowest, np.uint64(64 - k)
@@ -166,11 +166,11 @@ def _look_up(guide: Guide, bits: Bits, undecided: NDArray[np.uint32], outcomes: 
     for i in undecided[:count]:
         point, cell = bits[i] >> _SPARE_BITS, bits[i] >> shift
         low, high = np.uint64(lowest[cell]), np.uint64(lowest[cell + _ONE])
-        guess = low + ((high - low) * np.uint32(bits[i] >> shift - _HALF) >> _HALF)
+        guess = low + ((high - low) * np.uint32(bits[i] >> (shift - _HALF)) >> _HALF)
         guess += np.uint64(edges[guess] <= point)
         if edges[guess] <= point or (guess and edges[guess - _ONE] > point):
             while low < high:
-                middle = low + high >> _ONE
+                middle = (low + high) >> _ONE
                 low, high = (middle + _ONE, high) if edges[middle] <= point else (low, middle)
             guess = low
         outcomes[i] = guess

@@ -106,7 +106,7 @@ def _advanced(generator: Generator, steps: int) -> Generator:
     state, stride = generator
     jumps, place = _JUMPS, 0
     while steps:
-        digit = steps & _RADIX - 1
+        digit = steps & (_RADIX - 1)
         state = _multiply_add((jumps[place, 0, digit], jumps[place, 1, digit]), stride, state)
         stride = _multiply_add((jumps[place, 2, digit], jumps[place, 3, digit]), stride, (_ZERO, _ZERO))
         steps, place = steps // _RADIX, place + 1

@@ -105,8 +105,9 @@ class TokenSource(Source):
     def _check_curve(self) -> Self:
         if self.curve is None:
             return self
-        for name in self.model_fields_set.intersection(_POWER_LAW):
-            raise ValueError(f"curve replaces {name}: give only one.")
+        for name in _POWER_LAW:
+            if name in self.model_fields_set:
+                raise ValueError(f"curve replaces {name}: give only one.")
         first, last = curve_log_weights(self.curve, np.array([1, self._frequencies.count]))
         if first - last > _MAX_CURVE_DECADES * math.log(10):
             raise ValueError(

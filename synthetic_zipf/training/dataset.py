@@ -40,7 +40,8 @@ class TorchDataset(torch.utils.data.Dataset[dict[str, Any]]):
 
     def __getitem__(self, index: Any) -> dict[str, Any]:
         """One row; or, for a slice or a sequence of row numbers, a batch with one tensor per column."""
-        if type(index) is int or not (isinstance(index, slice | Sequence) or np.ndim(index)):
+        is_batch = type(index) is not int and (isinstance(index, slice | Sequence) or np.ndim(index) > 0)
+        if not is_batch:
             row = self._row_number(index)
             arrays = self._read(checked_rows(range(row, row + 1), self.split, self._size))
             return {name: a[0] if a.dtype == object else torch.from_numpy(a[0, ...]) for name, a in arrays.items()}

@@ -7,16 +7,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from synthetic_zipf.checking.calls.call import LABEL_NAMES, Call
 from synthetic_zipf.checking.calls.layout import Layout
 from synthetic_zipf.checking.calls.tensors import ahead, holds_ahead
 from synthetic_zipf.checking.model.logits_finder import LogitsFinder, usual_call
 from synthetic_zipf.checking.model.replayer import MODEL_ERRORS, Replayer
 from synthetic_zipf.checking.model.replies import reply_losses
-from synthetic_zipf.checking.model.scoring import TokenLosses, of_next_token, token_losses
-from synthetic_zipf.foundations.user_arrays import IGNORE_INDEX
+from synthetic_zipf.checking.model.scoring import TokenLosses
 from synthetic_zipf.sources.configs.chat_documents import ChatDocuments
 from synthetic_zipf.sources.documents.boundaries import Mask
 from synthetic_zipf.sources.language import LanguageSource
@@ -31,12 +28,8 @@ def batch_losses(replayer: Replayer, source: LanguageSource, batch: Mapping[str,
     if isinstance(source, ChatDocuments):
         return reply_losses(logits, source, Layout.of_call(source, Call.of_batch(batch)))
     layout, scored = _scored_positions(source, Call.of_batch(batch))
-    return TokenLosses(
-        scored=scored,
-        model=token_losses(logits, np.where(scored, ahead(layout.ids, 1), IGNORE_INDEX)),
-        true=of_next_token(-source.log_prob(layout.ids, layout.real, layout.places)),
-        unigram=of_next_token(-source.unigram_log_prob(layout.ids)),
-    )
+    log_prob = source.log_prob(layout.ids, layout.real, layout.places)
+    return TokenLosses.of(logits, layout.ids, scored, log_prob, source.unigram_log_prob(layout.ids))
 
 
 def _scored_positions(source: LanguageSource, call: Call) -> tuple[Layout, Mask]:

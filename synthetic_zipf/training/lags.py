@@ -5,17 +5,16 @@ from itertools import pairwise
 from os import PathLike
 from typing import Any
 
-import numpy as np
-
 from synthetic_zipf.checking.calls.layout import Layout
-from synthetic_zipf.checking.calls.tensors import Ids, ahead
+from synthetic_zipf.checking.calls.tensors import ahead, distances_to_same
+from synthetic_zipf.checking.figures.plot import new_figure
 from synthetic_zipf.checking.model.batches import default_call
 from synthetic_zipf.checking.model.logits_finder import LogitsFinder
-from synthetic_zipf.checking.model.refusals import language_source
 from synthetic_zipf.checking.model.replayer import Replayer
 from synthetic_zipf.checking.model.scoring import document_losses, of_next_token
 from synthetic_zipf.checking.model.template import BatchTemplate
-from synthetic_zipf.foundations.refusals import brief, needs_extra
+from synthetic_zipf.foundations.refusals import brief
+from synthetic_zipf.foundations.user_paths import output_path
 from synthetic_zipf.sources.base import Source
 from synthetic_zipf.sources.configs.chat import Chat
 from synthetic_zipf.sources.configs.recall import Recall
@@ -64,20 +63,17 @@ class LossByLag:
 
     def plot(self, path: str | PathLike[str] | None = None) -> Any:
         """Returns a matplotlib figure of the gap closed by lag, and saves it to `path` if one is given."""
-        with needs_extra("fit"):
-            from matplotlib.figure import Figure
-            from matplotlib.ticker import PercentFormatter
-
-        figure = Figure(figsize=(6.4, 3.2), layout="constrained")
+        figure = new_figure(path)
+        figure.set_figheight(3.2)
         axes = figure.subplots()
         axes.bar([band.lags for band in self.bands], [band.gap_closed for band in self.bands])
         axes.axhline(1, color="black", linestyle="--", linewidth=1)
         axes.axhline(0, color="black", linewidth=1)
         axes.set(xlabel="Copied from this many tokens back", ylabel="Gap closed")
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.yaxis.set_major_formatter("{x:.0%}")
         axes.tick_params("x", rotation=45 * any(len(band.lags) > 4 for band in self.bands))
         if path is not None:
-            figure.savefig(path, dpi=120)
+            figure.savefig(output_path(path), dpi=120)
         return figure
 
 
@@ -99,7 +95,6 @@ def loss_by_lag(model: Any, source: Source) -> LossByLag:
         raise ValueError(
             f"source={brief(source)} copies no tokens: pass a Recall with repeat above 0 and min_lag below seq_len."
         )
-    language_source(source)
     count = max(2, min(_MAX_TOKENS, _MAX_LOGITS // source.vocab_size) // source.seq_len)
     source = source.replace(num_eval_samples=count)
     layout = Layout.of_rows(source, source.rows("test", range(count)))
@@ -111,7 +106,7 @@ def loss_by_lag(model: Any, source: Source) -> LossByLag:
     chain = -source.replace(repeat=0).log_prob(layout.ids, layout.real, layout.places)
     losses = replace(losses, unigram=of_next_token(layout.by_document(chain)))
     lags = layout.by_document(source.copy_lags("test", range(count)))
-    is_nearest = lags == _distances_to_same_id(layout.by_document(layout.ids))
+    is_nearest = lags == distances_to_same(layout.by_document(layout.ids))
     next_lags = ahead(lags * is_nearest, 1)
 
     bands = []
@@ -120,15 +115,6 @@ def loss_by_lag(model: Any, source: Source) -> LossByLag:
         if score.tokens >= _MIN_BAND_TOKENS and score.unigram > score.true:
             bands.append(LagBand(first, stop - 1, score.tokens, score.model, score.true, score.unigram))
     return LossByLag(bands)
-
-
-def _distances_to_same_id(ids: Ids) -> Ids:
-    """How far back the same id last stood in its row; 0 for its first time."""
-    order = np.argsort(ids, axis=1, kind="stable")
-    is_same = np.diff(np.take_along_axis(ids, order, axis=1), axis=1) == 0
-    distances = np.zeros_like(order)
-    np.put_along_axis(distances, order[:, 1:], np.diff(order, axis=1) * is_same, axis=1)
-    return distances
 
 
 def _edges(first: int, stop: int) -> list[int]:

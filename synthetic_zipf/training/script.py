@@ -19,7 +19,7 @@ def run_as_main(command: list[str], *, is_module: bool) -> int:
     streams = sys.stdout, sys.stderr
     try:
         if is_module:
-            sys.path[0] = str(Path.cwd())
+            _import_first_from(Path.cwd())
             runpy.run_module(command[0], run_name="__main__", alter_sys=True)
         else:
             _run_file(Path(command[0]).absolute())
@@ -42,8 +42,14 @@ def _run_file(path: Path) -> None:
     vars(main).update(__file__=str(path), __loader__=loader, __cached__=None, __builtins__=builtins)
     # Classes are pickled by the name of their module, so a checkpoint needs this one to be the real __main__.
     sys.modules["__main__"] = main
-    sys.path[0] = str(path.resolve().parent)
+    _import_first_from(path.resolve().parent)
     exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(main))
+
+
+def _import_first_from(folder: Path) -> None:
+    """Replaces the entry that Python made for our own command. Under `python -P` it makes none."""
+    if not sys.flags.safe_path:
+        sys.path[0] = str(folder)
 
 
 def _status_of(stop: SystemExit) -> int:

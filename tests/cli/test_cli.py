@@ -8,8 +8,9 @@ import pytest
 from support import ROOT, python, records, stock
 
 import synthetic_zipf as sz
-from synthetic_zipf.cli import main, show
+from synthetic_zipf.cli import main
 from synthetic_zipf.exports import export
+from synthetic_zipf.loading import tables
 from synthetic_zipf.sources import SOURCES
 
 RELEASED = str(ROOT / "tests/released/format-1")
@@ -40,7 +41,7 @@ def test_show_prints_the_rows_asked_for(capsys):
 
 
 def test_show_gives_whole_rows_as_json(capsys, monkeypatch):
-    monkeypatch.setattr(show, "_BLOCK_TOKENS", 128)
+    monkeypatch.setattr(tables, "_TABLE_ROWS", 2)
     out = run(capsys, "show", "zipf", "--rows", 5, "--json")[1]
     assert json.loads(out)["rows"] == records(sz.Zipf(), "train", range(5))
 
@@ -126,6 +127,8 @@ def test_export_all_gives_each_flag_to_the_configs_that_declare_it(capsys, tmp_p
         ("export-bin zipf P.TXT.gz", "synthetic-zipf rows"),
         ("export all data --seq-len 16 --prompt-len 4", "For chat, min_seq_len=24"),
         ("export chat data --style alpaca", '"messages" or "prompt-completion"'),
+        ("show domain-text --domains ~nobody-here/cars.yaml", "cars.yaml"),
+        ("show ~nobody-here", "Unknown config"),
         ("rows chat --plain", "no text column"),
         ("rows zipf --plain --no-text", "no text column"),
         ("rows zipf --plain --columns text", "leave out --columns"),
@@ -211,6 +214,7 @@ for use in (lambda: sz.generate_zipfian_tokens(1, 1), lambda: sz.training, lambd
 
 FIFTH = """
 import numpy as np
+from synthetic_zipf.loading import tables
 from synthetic_zipf.sources.base import Column, Source
 
 class Counting(Source):

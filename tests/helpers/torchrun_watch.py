@@ -40,6 +40,8 @@ def wrapped(model, kind):
     if kind == "DDP":
         return DistributedDataParallel(model)
     mesh = init_device_mesh("cpu", (dist.get_world_size(),))
+    if kind == "HSDP":
+        mesh = init_device_mesh("cpu", (dist.get_world_size(), 1), mesh_dim_names=("replicate", "shard"))
     for module in [*model.model.layers, model]:
         fully_shard(module, mesh=mesh)
     return model
@@ -114,6 +116,7 @@ def main(folder):
     for (kind, case), run in runs.items():
         if dist.get_rank() == 1:  # The records have been exchanged, so one process can do this alone.
             run.save(folder / f"{kind} {case}.json")
+    reports["HSDP: the same rows"] = watched("HSDP", "the same rows").report()
     reports["FSDP2 alone: honest"] = check(wrapped(tiny.model(), "FSDP2"), SOURCE)
     padded = SOURCE.replace(min_seq_len=8)
     args = {"ddp_backend": "gloo", "gradient_accumulation_steps": 2}

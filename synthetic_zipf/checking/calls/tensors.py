@@ -59,3 +59,12 @@ def holds_ahead(mask: Mask, distance: int) -> Mask:
     """At each position of each row, whether `mask` is true `distance` places later."""
     holds: Mask = ahead(mask, distance) == 1
     return holds
+
+
+def distances_to_same(values: NDArray[Any]) -> Ids:
+    """How far back the same value last stood along the last axis, and 0 for its first time."""
+    order = np.argsort(values, kind="stable")  # Puts each value right after its previous time.
+    is_same = np.diff(np.take_along_axis(values, order, -1)) == 0
+    distances = np.zeros_like(order)
+    np.put_along_axis(distances, order[..., 1:], np.diff(order) * is_same, -1)
+    return distances

@@ -4,8 +4,9 @@ import os
 from pathlib import Path
 from typing import Any
 
-from synthetic_zipf.checking.figures.table import StepTable, output_path
+from synthetic_zipf.checking.figures.table import StepTable
 from synthetic_zipf.foundations.refusals import needs_extra
+from synthetic_zipf.foundations.user_paths import output_path
 
 _NORMS = {"weight_norm": "Weights", "gradient_norm": "Gradient", "update_norm": "Update"}
 

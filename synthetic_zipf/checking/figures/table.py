@@ -1,13 +1,13 @@
 """A run's figures, step by step, and the JSON file that holds them."""
 
 import os
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from synthetic_zipf.foundations.atomic_files import replacing
+from synthetic_zipf.foundations.user_paths import output_path, user_path
 from synthetic_zipf.foundations.versioned_json import parse_versioned
 
 if TYPE_CHECKING:
@@ -75,15 +75,6 @@ class StepTable(BaseModel):
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> "StepTable":
-        content = Path(path).expanduser().read_bytes()
+        content = user_path(path).read_bytes()
         otherwise = "is not a saved run: give a file from run.save() or from watch --save."
         return parse_versioned(cls, content, str(path), newest_format=FORMAT_VERSION, otherwise=otherwise)
-
-
-def output_path(path: str | os.PathLike[str]) -> Path:
-    """The file to write. Its folder is made if it is missing."""
-    file = Path(path).expanduser().absolute()
-    if file.is_dir():
-        raise ValueError(f"{path} is a folder: name a file.")
-    file.parent.mkdir(parents=True, exist_ok=True)
-    return file

@@ -59,11 +59,12 @@ def _read_at_hidden_states(result: Tensor, gradient: Tensor, layer: nn.Linear, c
     bias = 0 if layer.bias is None else layer.bias.detach().float()
     softmax = floats(torch.stack([(row.float() @ weight.T + bias).softmax(-1) @ weight for row in states]))
     seen = floats(gradients)
+    last_id = len(weight) - 1  # A BOS or a pad id may have an embedding, and no logit.
     return fit_gradient(
         seen,
         softmax,
         np.broadcast_to(floats(weight.mean(0)), softmax.shape),
-        [Candidate(ids, floats(weight[torch.from_numpy(ids.clip(0))])) for ids in call.likely_targets()],
+        [Candidate(ids, floats(weight[torch.from_numpy(ids.clip(0, last_id))])) for ids in call.likely_targets()],
         has_gradient=abs(seen).max(axis=-1) != 0,
         rounding=torch.finfo(gradients.dtype).eps,
         is_complete=True,

@@ -32,7 +32,7 @@ class Decoder:
 
         The autocast and the order of the axes are those of the call `like`.
         """
-        for name, module in replayer.model.named_modules():
+        for module_name, module in replayer.model.named_modules():
             parameters = forward_parameters(module)
             cache_name = next((name for name in _CACHE_NAMES if name in parameters), None)
             if cache_name is None:
@@ -44,7 +44,7 @@ class Decoder:
             if "use_cache" in parameters or hasattr(getattr(module, "config", None), "use_cache"):
                 keywords["use_cache"] = False
             transposed = frozenset([ids_name] if like.transposed else [])
-            return cls(replayer, Call(name, {}, keywords, like.autocast, transposed=transposed), cache_name)
+            return cls(replayer, Call(module_name, {}, keywords, like.autocast, transposed=transposed), cache_name)
         raise Skip(f"only a cache named {', '.join(_CACHE_NAMES[:-1])} or {_CACHE_NAMES[-1]} can be tried")
 
     def logits_after(self, prompt_length: int) -> Tensor:

@@ -125,10 +125,11 @@ class _Search:
     def _gradient_at_embeddings(self, positions: Mask) -> Tensor:
         """Of a random mix of the logits at `positions`."""
         replayer = self.comparer.replayer
+        ids = self.call.ids.T if self.call.transposed else self.call.ids
         embeddings: list[Tensor] = []
 
         def detach_embeddings(name: str, module: nn.Module, args: Any, result: Any) -> Tensor | None:
-            if isinstance(module, nn.Embedding) and args and np.array_equal(args[0].cpu(), self.call.ids):
+            if isinstance(module, nn.Embedding) and args and np.array_equal(args[0].cpu(), ids):
                 embeddings.append(result.detach().requires_grad_())
                 return embeddings[-1].clone()  # The model may change it in place.
             return None
@@ -136,4 +137,5 @@ class _Search:
         with replayer.mode(self.call, training=self.training, grad=True), replayer.tapping(detach_embeddings):
             logits = replayer.logits_in(replayer.run(self.call), self.call)
             logits = logits[torch.from_numpy(positions)][:, torch.from_numpy(self.comparer.common_ids)]
-            return torch.autograd.grad(logits, embeddings[0], torch.randn_like(logits))[0]
+            gradient = torch.autograd.grad(logits, embeddings[0], torch.randn_like(logits))[0]
+        return gradient.transpose(0, 1) if self.call.transposed else gradient

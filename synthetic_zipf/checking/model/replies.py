@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from synthetic_zipf.checking.calls.layout import Layout
-from synthetic_zipf.checking.calls.tensors import ahead, holds_ahead
+from synthetic_zipf.checking.calls.tensors import holds_ahead
 from synthetic_zipf.checking.model.batches import ProbeBatch
 from synthetic_zipf.checking.model.refusals import no_conversations
 from synthetic_zipf.checking.model.replayer import Replayer
@@ -17,10 +17,7 @@ from synthetic_zipf.checking.model.scoring import (
     Score,
     TokenLosses,
     affordable_tokens,
-    of_next_token,
-    token_losses,
 )
-from synthetic_zipf.foundations.user_arrays import IGNORE_INDEX
 from synthetic_zipf.sources.configs.chat_documents import ChatDocuments
 
 
@@ -50,10 +47,4 @@ def held_out_reply_score(replayer: Replayer, batch: ProbeBatch, source: ChatDocu
 def reply_losses(logits: Tensor, source: ChatDocuments, layout: Layout) -> TokenLosses:
     """On the words of each reply, and on its end."""
     scores = source.score_replies(layout.ids, can_be_end=~layout.padding & ~layout.starts)
-    scored = holds_ahead(scores.in_reply, 1)
-    return TokenLosses(
-        scored=scored,
-        model=token_losses(logits, np.where(scored, ahead(layout.ids, 1), IGNORE_INDEX)),
-        true=of_next_token(-scores.log_prob),
-        unigram=of_next_token(-scores.unigram_log_prob),
-    )
+    return TokenLosses.of(logits, layout.ids, holds_ahead(scores.in_reply, 1), scores.log_prob, scores.unigram_log_prob)

@@ -59,6 +59,12 @@ class TokenLosses:
     true: Floats
     unigram: Floats
 
+    @classmethod
+    def of(cls, logits: Tensor, ids: Ids, scored: Mask, log_prob: Floats, unigram_log_prob: Floats) -> "TokenLosses":
+        """From the logits of `ids`, and the log-probability of each of them."""
+        targets = np.where(scored, ahead(ids, 1), IGNORE_INDEX)
+        return cls(scored, token_losses(logits, targets), of_next_token(-log_prob), of_next_token(-unigram_log_prob))
+
     def row_totals(self) -> Floats:
         """For each row: its scored tokens, and the summed losses of the model, the truth and the unigram law."""
         parts = np.ones(self.scored.shape), self.model, self.true, self.unigram

@@ -34,10 +34,11 @@ def sharded_modules(model: nn.Module) -> list[Any]:
 
 def is_tensor_parallel(model: nn.Module) -> bool:
     """Whether the weights are spread over processes in another way than FSDP2's alone."""
-    meshes = [tensor.device_mesh for tensor in model.parameters() if hasattr(tensor, "device_mesh")]
-    if sharded_modules(model):
-        return any(mesh.ndim > 1 for mesh in meshes)
-    return bool(meshes)
+    placements = [tensor.placements for tensor in model.parameters() if hasattr(tensor, "placements")]
+    if not sharded_modules(model):
+        return bool(placements)
+    # FSDP2 takes one axis of the mesh, or two if it replicates along the first.
+    return any(len(ways) > (2 if ways[0].is_replicate() else 1) for ways in placements)
 
 
 def shard_count(tensor: Any) -> int:

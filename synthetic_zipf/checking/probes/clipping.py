@@ -82,12 +82,11 @@ def _after_the_step(steps: StepsView) -> Evidence | None:
             return Evidence(
                 f"After the optimizer took step {edit.step}, its gradient was multiplied by {edit.factor:.3g}."
             )
-    cleared = [edit for edit in steps.late_edits if edit.factor == 0]
-    if any(edit.edits for edit in steps.late_edits if edit not in cleared):
+    if any(edit.edits for edit in steps.late_edits if edit.factor != 0):
         text = "After the optimizer's step, the gradients are written to but keep their norm, as under a high clip."
         return Evidence(text, is_note=True)
     if not steps.late_edits:
         raise Skip("no gradient was seen after an optimizer's step")
-    if any(edit.edits > 1 for edit in cleared):  # Clearing in place is one edit.
+    if any(edit.factor == 0 and edit.edits > 1 for edit in steps.late_edits):  # Clearing in place is one edit.
         raise Skip("after the step, the gradients are changed and then cleared in place, which hides the change")
     return None

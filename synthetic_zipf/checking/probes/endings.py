@@ -34,7 +34,8 @@ def replies_never_end(losses: LossView) -> Evidence | None:
     if not batches:
         return None
     ordinary = id_range(source.vocab_size, source.min_token_id, tuple(source.excluded_token_ids))
-    ends = _Ends(*map(np.concatenate, zip(*(_ends_in(*batch, ordinary) for batch in batches), strict=True)))
+    by_batch = [_ends_in(loss, found, ordinary) for loss, found in batches]
+    ends = _Ends(*(np.concatenate(field) for field in zip(*by_batch, strict=True)))
     # A reply that is masked as a whole shows nothing about its end.
     counted = ends.is_last_word_scored
     if any((loss.layout.starts & loss.layout.drawn).any() for loss in losses.batches):

@@ -15,7 +15,7 @@ _MISCOUNT_FIXED_IN = (5, 10)
 
 def is_miscounted(steps: list[StepLoss], totals: Floats) -> bool:
     """Whether one way of miscounting explains why the loss of each step is its `totals` times the mean."""
-    tokens = np.array([sum(loss.reading.tokens for loss in step.batches) for step in steps])
+    tokens = np.array([step.tokens for step in steps])
     divisors = tokens / totals
     errors = np.array([step.total_error for step in steps])
     wrong_counts = np.array([_wrong_counts(step) for step in steps])
@@ -25,9 +25,8 @@ def is_miscounted(steps: list[StepLoss], totals: Floats) -> bool:
 
 def _wrong_counts(step: StepLoss) -> list[float]:
     """What a loop might count in place of the step's scored tokens."""
-    scored = sum(loss.reading.tokens for loss in step.batches)
+    scored, documents = step.tokens, step.documents
     rows = sum(len(loss.layout.ids) for loss in step.batches)
-    documents = sum(int(loss.layout.starts.sum()) for loss in step.batches)
     real = sum(int(loss.layout.real.sum()) for loss in step.batches)
     positions = sum(loss.layout.ids.size for loss in step.batches)
     # Each count may be taken before or after the shift, which drops one token of each row.

@@ -181,9 +181,7 @@ def _exact_steps(losses: LossView) -> list[StepLoss]:
 
 def _is_summed(step: StepLoss) -> bool:
     """Whether the loss is a sum over tokens, divided by no more than the number of documents."""
-    tokens = sum(loss.reading.tokens for loss in step.batches)
-    documents = sum(int(loss.layout.starts.sum()) for loss in step.batches)
-    return step.total_weight / tokens > tolerances.SUMMED_WEIGHT_SHARE / documents
+    return step.total_weight / step.tokens > tolerances.SUMMED_WEIGHT_SHARE / step.documents
 
 
 def _is_summed_over_processes(losses: LossView, step: StepLoss) -> bool:

@@ -1,6 +1,7 @@
 """A step must change the weights."""
 
-from itertools import groupby
+from collections import Counter
+from itertools import compress, groupby
 
 import numpy as np
 
@@ -66,12 +67,11 @@ def _longest_stall(steps: StepsView) -> range:
 
 def _unchanged_despite_gradient(steps: StepsView) -> list[str]:
     """The tensors that had a rate, and a gradient in most of the detailed steps, and are just as they began."""
-    steps_with_gradient = dict.fromkeys(steps.detailed[-1].tensor_names, 0)
+    steps_with_gradient: Counter[str] = Counter()
     for step in steps.detailed:
         if step.update is not None:
             matters = step.update.norms > tolerances.MIN_GRADIENT_THAT_MATTERS * total_norm(step.update.norms)
-            for name in np.compress(matters, step.tensor_names).tolist():
-                steps_with_gradient[name] = steps_with_gradient.get(name, 0) + 1
+            steps_with_gradient.update(compress(step.tensor_names, matters))
     unchanged = steps.tensors_with_rate - steps.changed_tensors
     enough = tolerances.MOST * len(steps.detailed)
     trainable = steps.detailed[-1].tensor_names

@@ -46,8 +46,8 @@ class OptimizerLog:
 
     def note_rate(self, optimizer: Optimizer, step: int) -> None:
         rates = [float(group["lr"]) for group in optimizer.param_groups if group.get("lr") is not None]
-        if rates and step < MAX_LOGGED_STEPS and not self._rates[step] > max(rates):  # It is NaN at first.
-            self._rates[step] = max(rates)
+        if rates and step < MAX_LOGGED_STEPS:
+            self._rates[step] = np.fmax(self._rates[step], max(rates))  # This ignores the NaN that is there at first.
 
     def rates(self, steps: int) -> Floats:
         return self._rates[:steps].copy()

@@ -67,7 +67,7 @@ class StepLog:
         update = Update(unscaled, max(edits, default=0), running_loss_scale())
         self._current = replace(self._current, update=update)
 
-    def end_step(self, *, is_manual: bool = False) -> None:
+    def end_step(self, *, is_manual: bool) -> None:
         if self._current is not None:
             self._keep(replace(self._current, calls=self.calls))
         self.count += 1

@@ -174,10 +174,11 @@ class Ledger:
                 self._hash_documents(documents)
 
     def _layout(self, ids: Ids, mask: Ids | None, positions: Ids | None) -> Layout:
-        real = None
-        if mask is not None:
-            real = mask == 0 if value_of_real_tokens(ids, mask) == 0 else mask != 0
-        return Layout.of(self._source, ids, real, positions if positions is not None and count_up(positions) else None)
+        if mask is not None and value_of_real_tokens(ids, mask) == 0:
+            mask = np.where(mask == 0, 1, 0)  # This mask marks the padding.
+        if positions is not None and not count_up(positions):
+            positions = None
+        return Layout.of(self._source, ids, mask, positions)
 
     def _find_evaluation_rows(self, ids: Ids) -> None:
         windows = WindowHashes(ids.ravel())

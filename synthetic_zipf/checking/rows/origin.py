@@ -12,7 +12,7 @@ from synthetic_zipf.checking import tolerances
 from synthetic_zipf.checking.calls.layout import Layout, is_source_token
 from synthetic_zipf.checking.calls.tensors import Ids
 from synthetic_zipf.checking.rows.hashing import Hashes, WindowHashes
-from synthetic_zipf.checking.rows.row_finder import MAX_SPLIT_TOKENS
+from synthetic_zipf.checking.rows.row_finder import searched_rows
 from synthetic_zipf.sampling.draws import Floats
 from synthetic_zipf.sources.configs.chat_documents import ChatDocuments
 from synthetic_zipf.sources.language import LanguageSource
@@ -38,7 +38,7 @@ def origin_of(source: LanguageSource, batches: list[Ids]) -> Origin:
     given, held_out = _sample(source, batches), _held_out(source)
     if not given:
         return Origin.ELSEWHERE
-    rows_searched = max(1, MAX_SPLIT_TOKENS // source.seq_len)
+    rows_searched = searched_rows(source)
     splits = [
         source.arrays(split, range(min(size, rows_searched)), {"input_ids": "int64"})["input_ids"].ravel()
         for split, size in source.split_sizes.items()
@@ -122,7 +122,7 @@ def _runs(source: LanguageSource, batches: list[Ids], length: int) -> Hashes:
             if isinstance(source, ChatDocuments):
                 crosses = (columns < source.prompt_len) & (source.prompt_len < columns + length)
                 rows, columns = rows[crosses], columns[crosses]
-            found.append(WindowHashes(ids.ravel()).of_length(length)[rows * ids.shape[1] + columns])
+            found.append(WindowHashes(ids.ravel()).at(rows * ids.shape[1] + columns, length))
     return np.unique(np.concatenate(found))
 
 

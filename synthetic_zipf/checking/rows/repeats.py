@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from synthetic_zipf.checking import tolerances
-from synthetic_zipf.checking.calls.tensors import Ids
+from synthetic_zipf.checking.calls.tensors import Ids, distances_to_same
 from synthetic_zipf.checking.rows.hashing import Hashes
 from synthetic_zipf.sampling.draws import Floats
 from synthetic_zipf.sources.documents.boundaries import Mask
@@ -30,11 +30,7 @@ class Repeats:
     def of(cls, hashes: Hashes, steps: Ids) -> "Repeats":
         by_step = np.argsort(steps, kind="stable")
         hashes, steps = hashes[by_step], steps[by_step]
-        by_hash = np.argsort(hashes, kind="stable")  # Puts each document right after its previous time.
-        is_same = np.diff(hashes[by_hash]) == 0
-        gaps = np.zeros(len(hashes), np.int64)
-        gaps[by_hash[1:]] = np.diff(by_hash) * is_same
-        return cls(steps, gaps, np.unique(hashes, return_counts=True)[1])
+        return cls(steps, distances_to_same(hashes), np.unique(hashes, return_counts=True)[1])
 
     @property
     def documents(self) -> int:

@@ -16,16 +16,20 @@ MAX_PREFIX = 64
 
 _PREFIX_LENGTHS = np.array([4, 8, 11, 15, 19, 23, 27, 31, 47, 63])
 """Only a few, since each length in use costs a search."""
-MAX_SPLIT_TOKENS = 1 << 22
-"""Rows after these first tokens of a split are not looked for."""
+_SEARCHED_TOKENS = 1 << 22
 _FILTER_BITS = 20
+
+
+def searched_rows(source: LanguageSource) -> int:
+    """Only this many of a split's first rows are looked for."""
+    return max(1, _SEARCHED_TOKENS // source.seq_len)
 
 
 class RowFinder:
     """Knows each of a split's first rows by the shortest prefix that is too unlikely to turn up by chance."""
 
     def __init__(self, source: LanguageSource, split: str) -> None:
-        count = min(source.split_size(split), max(1, MAX_SPLIT_TOKENS // source.seq_len))
+        count = min(source.split_size(split), searched_rows(source))
         columns = {name: column.dtype for name, column in source.columns().items() if column.per_token}
         rows = source.arrays(split, range(count), columns)
         self._packed_rows = rows if source.packed else {}

@@ -67,6 +67,15 @@ class StepLoss:
         return [loss for losses in self.by_process for loss in losses]
 
     @property
+    def tokens(self) -> int:
+        """Those that are scored."""
+        return sum(loss.reading.tokens for loss in self.batches)
+
+    @property
+    def documents(self) -> int:
+        return sum(int(loss.layout.starts.sum()) for loss in self.batches)
+
+    @property
     def total_weight(self) -> float:
         """The sum of the tokens' weights, averaged over the processes as DDP averages gradients. A mean gives 1."""
         total = sum(loss.reading.total_weight for loss in self.batches)

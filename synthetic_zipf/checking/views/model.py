@@ -140,18 +140,22 @@ class ModelView:
 
     def logits_twice(self, call: Call) -> tuple[Floats, Floats]:
         """Of two passes in a row in evaluation mode. Dropout is left as it is, and nothing is reset between them."""
-        replayer = self._replayer
-        with replayer.mode(call):
-            first = self.comparer.comparable(replayer.logits_in(replayer.run(call, dropout=True), call))
-            second = self.comparer.comparable(replayer.logits_in(replayer.run(call, dropout=True), call))
+        with self._replayer.mode(call):
+            first = self._logits_with_dropout(call)
+            second = self._logits_with_dropout(call)
         return first, second
 
     def has_dropout(self) -> bool:
         """Whether training mode changes its logits, through dropout or anything else."""
-        call, replayer = self.batches[0].call, self._replayer
-        with replayer.mode(call, training=True):
-            in_training = self.comparer.comparable(replayer.logits_in(replayer.run(call, dropout=True), call))
+        call = self.batches[0].call
+        with self._replayer.mode(call, training=True):
+            in_training = self._logits_with_dropout(call)
         return bool(change(self.comparer.logits(call), in_training).max() > self.comparer.other_shape_tolerance)
+
+    def _logits_with_dropout(self, call: Call) -> Floats:
+        """Use it inside `Replayer.mode`."""
+        output = self._replayer.run(call, dropout=True)
+        return self.comparer.comparable(self._replayer.logits_in(output, call))
 
     def logits_with_and_without_cache(self, documents: Ids, prompt_length: int) -> tuple[Floats, Floats]:
         """Of the tokens after the prompt. Raises `Skip` if the model has no cache that we can use."""

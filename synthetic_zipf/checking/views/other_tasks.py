@@ -21,15 +21,16 @@ def refuse_other_tasks(model_name: str, batches: list[MicroBatch]) -> None:
         return
     if all(batch.call.ids.shape[1] == 1 for batch in batches):
         raise Refusal(f"{model_name} gets one token at a time: watch a module that takes whole rows.")
-    call, reading = batches[0].call, live_reading(batches[0])
-    if reading:
-        call = ReadBatch.of(call, reading).call
-    if reading and _targets_are_in_next_row(call.ids, reading):
+    reading = live_reading(batches[0])
+    if reading is None:
+        return
+    ids = ReadBatch.of(batches[0].call, reading).call.ids
+    if _targets_are_in_next_row(ids, reading):
         raise Refusal(
             f"{model_name} seems to take ids as (positions, rows), but the columns of its first batch are not the "
             "source's rows: train on those from the first call."
         )
-    if reading and _predicts_masked_tokens(call.ids, reading):
+    if _predicts_masked_tokens(ids, reading):
         raise not_causal(model_name)
 
 

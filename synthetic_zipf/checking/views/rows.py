@@ -39,12 +39,13 @@ class RowsView:
     @classmethod
     def of(cls, record: Record, source: LanguageSource, model: nn.Module) -> "RowsView":
         trainer = record.trainer or TrainerFacts()
+        began_earlier = bool(record.optimizer_starts) and record.optimizer_starts[0].has_history
         return cls(
             by_process=rows_of_processes(record, model),
             evaluated=record.evaluated_rows,
             optimizer_starts=record.optimizer_starts,
             # check reads a Trainer's first epoch, however far it has trained.
-            follows_unseen_steps=not record.trainer and any(start.has_history for start in record.optimizer_starts[:1]),
+            follows_unseen_steps=began_earlier and not record.trainer,
             epoch_rows=trainer.dataset_rows or source.num_samples,
             is_epoch_known=bool(trainer.dataset_rows),
             draws_each_index_once=trainer.draws_each_index_once,

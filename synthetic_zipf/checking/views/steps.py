@@ -50,6 +50,8 @@ class StepsView:
     @classmethod
     def of(cls, record: Record, model: ModelView, module: nn.Module) -> "StepsView":
         replicas = [{name: sums[name] for name in sums if not sums[name].is_shard} for sums in record.checksums]
+        if has_unmarked_shards(module):
+            replicas = [{} for _ in replicas]
         known = min((len(figures.update_squares) for figures in record.figures), default=0)
         update_squares = [figures.update_squares[:known] for figures in record.figures] or [np.zeros(0)]
         knows_every_update = known == len(record.rates) and known > 1
@@ -62,7 +64,7 @@ class StepsView:
             held_tensors=record.held_tensors,
             tensors_with_rate=record.tensors_with_rate,
             changed_tensors=record.changed_tensors,
-            checksums=tuple({} if has_unmarked_shards(module) else sums for sums in replicas),
+            checksums=tuple(replicas),
             rates=record.rates,
             update_norms=np.sqrt(np.mean(update_squares, axis=0)),
             processes_kept_in_step=knows_every_update and updates_are_alike,

@@ -80,4 +80,6 @@ def filled_in(manifest: Manifest) -> Parts:
 
 def _size_category(rows: int) -> str:
     above = sum(rows >= 10 ** (3 + i) for i in range(len(_SIZE_NAMES)))
-    return "n>1T" if above == len(_SIZE_NAMES) else "<".join([*_SIZE_NAMES[:above][-1:], "n", _SIZE_NAMES[above]])
+    if above == 0:
+        return "n<1K"
+    return "n>1T" if above == len(_SIZE_NAMES) else f"{_SIZE_NAMES[above - 1]}<n<{_SIZE_NAMES[above]}"

@@ -27,7 +27,6 @@ from synthetic_zipf.loading.likelihood import Labelled
 from synthetic_zipf.loading.tables import table_ranges
 from synthetic_zipf.sources import as_source
 from synthetic_zipf.sources.base import Source
-from synthetic_zipf.sources.documents.boundaries import continues_document
 from synthetic_zipf.sources.language import LanguageSource
 
 _SAMPLE_TOKENS = 1 << 17
@@ -196,7 +195,7 @@ def _draw(source: LanguageSource, split: str, rows: range, dtype: Width) -> _Doc
     block = source.arrays(split, rows, columns)
     ids = block["input_ids"].astype(np.dtype(dtype).newbyteorder("<"), copy=False)
     if source.packed:
-        starts = np.flatnonzero(~continues_document(np.ones(ids.shape, np.bool_), block["position_ids"]))
+        starts = np.flatnonzero(block["position_ids"] == 0)
         return _Documents(len(rows), ids.ravel(), np.diff(starts, append=ids.size))
     if source.min_seq_len:
         mask = block["attention_mask"]

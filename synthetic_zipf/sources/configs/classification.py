@@ -77,7 +77,7 @@ class Classification(TokenSource):
     @property
     def marker_ids(self) -> Ranks:
         """The token id of each class's marker."""
-        return self.vocabulary.ids[_FIRST_MARKER::_MARKER_SPACING][: self.num_classes].copy()
+        return self.vocabulary.ids.take(_marker_ranks(self.num_classes))
 
     def columns(self) -> dict[str, Column]:
         return {

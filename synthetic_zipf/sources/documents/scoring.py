@@ -89,7 +89,10 @@ class Scoring:
             mask = before_padding(ids, self.unambiguous_pad_id, self.eos_token_id)
         if (self.law.order > 1 or self.eos_token_id is not None) and ids.min() < 0:
             hidden = (ids[:, :-1] == IGNORE_INDEX) & real_tokens(ids, mask)[:, 1:]
-            hidden &= (mask is None or mask[:, :-1] != 0) & (position_ids is None or position_ids[:, 1:] != 0)
+            if mask is not None:
+                hidden &= mask[:, :-1] != 0
+            if position_ids is not None:
+                hidden &= position_ids[:, 1:] != 0
             if hidden.any():
                 raise ValueError(
                     "-100 hides tokens that the later ones depend on: score input_ids, and select from the result by "

@@ -84,7 +84,7 @@ class Copying(Law):
     def _comparisons(self, ranks: Ranks, positions: Ranks) -> float:
         """The cost of scoring one token: the mean number of equal tokens within `max_lag` before it."""
         keys, slots = _sorted_by_rank(ranks)
-        reach = np.minimum(positions, self._max_lag)[keys & 2**_INDEX_BITS - 1]
+        reach = np.minimum(positions, self._max_lag)[keys & (2**_INDEX_BITS - 1)]
         return float(slots.mean() - keys.searchsorted(keys - reach).mean())
 
     def entropy_rate_nats(self, weights: Callable[[], Floats]) -> tuple[float, float]:
@@ -103,7 +103,7 @@ def _sorted_by_rank(ranks: Ranks) -> tuple[Indices, Indices]:
     keys = ranks.astype(np.int64) << _INDEX_BITS | places
     keys.sort()
     slots = np.empty_like(places)
-    slots[keys & 2**_INDEX_BITS - 1] = places
+    slots[keys & (2**_INDEX_BITS - 1)] = places
     return keys, slots
 
 

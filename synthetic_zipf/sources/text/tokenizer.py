@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from synthetic_zipf.foundations.refusals import needs_extra, not_allowed
+from synthetic_zipf.foundations.user_paths import user_path
 
 VOCABULARY_PARAMETERS = ("vocab_size", "min_token_id", "excluded_token_ids", "pad_token_id")
 ALLOWED = "a tokenizer, its Hub name or its path"
@@ -37,11 +38,7 @@ class LoadedTokenizer:
 
     def encoder(self) -> Callable[[str], list[int]]:
         """A function from a text to its ids, which adds no special token, and neither pads nor truncates."""
-        backend = self.backend
-        if backend.padding or backend.truncation:  # transformers leaves those of its latest call switched on.
-            backend = deepcopy(backend)
-            backend.no_padding()
-            backend.no_truncation()
+        backend = without_padding_or_truncation(self.backend)
         return lambda text: list(backend.encode(text, add_special_tokens=False).ids)
 
     def with_transformers_settings(self) -> "LoadedTokenizer":
@@ -68,6 +65,17 @@ class LoadedTokenizer:
         excluded = [i for i in range(lowest, size) if i not in usable]
         pad = pads[0] if pads else min(special, default=0)
         return dict(zip(VOCABULARY_PARAMETERS, (size, lowest, excluded, pad), strict=True))
+
+
+def without_padding_or_truncation(backend: Any) -> Any:
+    """transformers leaves those of its latest call switched on. This changes a copy, and never the user's object."""
+    if not (backend.padding or backend.truncation):
+        return backend
+    copy = deepcopy(backend)
+    copy.encode_special_tokens = backend.encode_special_tokens  # A copy loses this.
+    copy.no_padding()
+    copy.no_truncation()
+    return copy
 
 
 def tokenizer_params(tokenizer: Any) -> dict[str, Any]:
@@ -139,7 +147,7 @@ def _read(name: str, token: bool | str | None) -> LoadedTokenizer:
         from tokenizers import Tokenizer
     _check_tokenizers_version()
 
-    path = Path(name).expanduser()
+    path = user_path(name)
     is_local = bool(name) and os.path.exists(path)  # noqa: PTH110  # Path.exists raises on a name that is too long.
     path = path if is_local else _download(name, token)
     file = path / "tokenizer.json" if path.is_dir() else path

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from synthetic_zipf.foundations.refusals import brief, not_allowed, unknown
+from synthetic_zipf.foundations.user_paths import user_path
 from synthetic_zipf.parameters.compound import Compound
 from synthetic_zipf.sources.configs.reviews import word_files
 from synthetic_zipf.sources.configs.reviews.word_checks import check_words
@@ -70,7 +71,7 @@ class Domains(Compound):
             yield from _domains(item)
         elif isinstance(item, os.PathLike) or (isinstance(item, str) and Path(item).suffix):
             try:
-                yield from _domains(word_files.read(Path(item).expanduser()))
+                yield from _domains(word_files.read(user_path(item)))
             except ValueError as error:
                 raise ValueError(f"Domains file {item}: {error}") from None
         elif isinstance(item, str):
