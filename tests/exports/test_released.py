@@ -72,6 +72,13 @@ def test_flat_files_verify_and_are_written_again_byte_for_byte(tmp_path):
     assert [contents(folder)[file] == before[file] for file in flat] == [True] * 6
 
 
+def test_npy_files_are_written_again_byte_for_byte_and_a_saved_run_opens(tmp_path):
+    before = contents(RELEASED / "0.3.0")
+    sz.export_bin(sz.Markov(**json.loads(before["synthetic-zipf.flat.json"])["params"]), tmp_path, format="npy")
+    assert [contents(tmp_path)[file] == before[file] for file in before if file.endswith(".npy")] == [True] * 3
+    assert sz.training.compare(RELEASED / "0.3.0/run.json", RELEASED / "0.3.0/run.json").steps_judged == 2
+
+
 def test_it_takes_another_config(tmp_path):
     folder = shutil.copytree(RELEASED / "format-1", tmp_path / "data")
     rows = stock(folder)
