@@ -68,8 +68,8 @@ def tiny_tokenizer() -> Any:
     (512, 3)
     """
     with needs_extra("train"):
-        from tokenizers import Tokenizer, decoders, models, pre_tokenizers
         from transformers import PreTrainedTokenizerFast
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers  # transformers depends on it.
 
     space = _byte_symbols()[ord(" ")]
     pieces = [*(f" {word}" for word in _WORDS), *_OPENERS]
