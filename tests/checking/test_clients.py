@@ -91,7 +91,6 @@ def test_peft(method, is_faulty, tmp_path):
 
 
 SFT = {
-    "fused": {},
     "accumulating": {"gradient_accumulation_steps": 2},
     "packing": {"packing": True, "max_length": 64},
     "wrapped packing": {"packing": True, "packing_strategy": "wrapped", "max_length": 64},

@@ -32,6 +32,7 @@ CASES = {
     "one rank then loads other weights": [],
 }
 UNWRAPPED = ("never averaged", "other seeds", "local steps, then an average")
+ONLY_UNDER_DDP = "one rank then loads other weights"
 
 
 def wrapped(model, kind):
@@ -80,7 +81,7 @@ def watched(kind, case):
         train(wrapped(model, kind) if is_late else model, case)
         for tensor in model.parameters() if case == "local steps, then an average" else ():
             average(tensor.data)
-        if case == "one rank then loads other weights" and kind == "DDP" and dist.get_rank():
+        if case == ONLY_UNDER_DDP and dist.get_rank():
             model.module.load_state_dict(tiny.model(seed=1).state_dict())
     return run
 
@@ -110,7 +111,8 @@ def refuse_what_would_wait_without_end():
 def main(folder):
     dist.init_process_group("gloo")
     refuse_what_would_wait_without_end()
-    runs = {(kind, case): watched(kind, case) for kind in ("DDP", "FSDP2") for case in CASES if case not in UNWRAPPED}
+    runs = {("DDP", case): watched("DDP", case) for case in CASES if case not in UNWRAPPED}
+    runs |= {("FSDP2", case): watched("FSDP2", case) for case in CASES if case not in (*UNWRAPPED, ONLY_UNDER_DDP)}
     runs |= {("unwrapped", case): watched("unwrapped", case) for case in UNWRAPPED}
     reports = {f"{kind}: {case}": run.report() for (kind, case), run in runs.items()}
     for (kind, case), run in runs.items():

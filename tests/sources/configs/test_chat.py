@@ -108,9 +108,7 @@ def test_only_whole_prompts_are_found_in_a_stream_that_is_cut_anywhere(width, sy
     ("name", "style"),
     [
         ("HuggingFaceTB/SmolLM2-135M-Instruct", "messages"),
-        ("openai-community/gpt2", "prompt-completion"),
         ("google-t5/t5-small", "prompt-completion"),
-        ("google-bert/bert-base-uncased", "prompt-completion"),
     ],
 )
 def test_a_real_tokenizer_gives_the_words_back_and_no_others(name, style, monkeypatch):

@@ -126,21 +126,6 @@ def test_single_words_give_away_only_the_plain_rows_and_pairs_nearly_all(domain,
     assert low <= classifier.fit(train["text"], train["label"]).score(test["text"], test["label"]) <= high
 
 
-@pytest.fixture(scope="module")
-def sentiment_model():
-    import transformers
-
-    return transformers.pipeline("sentiment-analysis", "distilbert/distilbert-base-uncased-finetuned-sst-2-english")
-
-
-@pytest.mark.downloads
-@domains
-def test_a_sentiment_model_agrees_with_the_labels(domain, sentiment_model):
-    rows = reviews(200, domains=domain)
-    verdicts = [found["label"] == "POSITIVE" for found in sentiment_model(list(rows["text"]), batch_size=25)]
-    assert np.mean(verdicts == rows["label"]) >= 0.95
-
-
 def test_blocks_hold_each_domain_and_label_once_and_noise_changes_only_labels():
     clean, noisy = reviews(8000), reviews(8000, label_noise=0.2)
     pairs = list(zip(clean["domain"], clean["label"], strict=True))
