@@ -69,7 +69,10 @@ def _show_folder(arguments: argparse.Namespace) -> None:
 
     if _asks_for_rows(arguments):
         raise ValueError("--rows and --split do not apply to a folder: leave them out.")
-    if given := ["--tiny"] if arguments.tiny else [parameter.flag for parameter in given_parameters(arguments)]:
+    given = [parameter.flag for parameter in given_parameters(arguments)]
+    if arguments.tiny:
+        given.append("--tiny")
+    if given:
         raise ValueError(f"{given[0]} does not apply to the folder {brief(arguments.config)}: name a config.")
     manifest, flat = read_records(ExportFolder(arguments.config))
     if arguments.json:

@@ -68,11 +68,11 @@ def _plain_chats(column: pa.Array) -> pa.Array | None:
     if {field.name: field.type for field in column.type.value_type} != {"role": pa.string(), "content": pa.string()}:
         return None
     contents = pc.struct_field(column.flatten(), "content")
-    if not pc.min(pc.binary_length(contents).fill_null(0)).as_py():
+    shortest = pc.min(pc.binary_length(contents).fill_null(0)).as_py()
+    if not shortest:  # An empty message would leave a stray line end.
         return None
-    return pc.binary_join(
-        pa.ListArray.from_arrays(column.offsets.to_numpy() - column.offsets[0].as_py(), contents), _BETWEEN_PARTS
-    )
+    offsets = column.offsets.to_numpy()
+    return pc.binary_join(pa.ListArray.from_arrays(offsets - offsets[0], contents), _BETWEEN_PARTS)
 
 
 def _cells(column: Any) -> Any:

@@ -42,8 +42,9 @@ def _json(values: pa.Array) -> pa.Array:
     if pa.types.is_struct(values.type):
         parts: list[str | pa.Array] = []
         for field, column in zip(values.type, values.flatten(), strict=True):
-            parts += [f"{',' if parts else '{'}{json.dumps(field.name)}:", _json(column)]
-        return _joined(*parts, "}")
+            separator = "," if parts else ""
+            parts += [f"{separator}{json.dumps(field.name)}:", _json(column)]
+        return _joined("{", *parts, "}")
     if pa.types.is_list(values.type):
         return _joined("[", pc.binary_join(pa.ListArray.from_arrays(values.offsets, _json(values.values)), ","), "]")
     if pa.types.is_string(values.type):

@@ -1,4 +1,4 @@
-"""Formats a source's values and metrics for people to read, in the card or in `show`."""
+"""Formats a source's values and metrics for people to read, in the card and in `show`."""
 
 import json
 from collections.abc import Mapping

@@ -14,7 +14,8 @@ BLOCK_TOKENS = 1 << 16
 THREADS_FROM_TOKENS = 1 << 19
 """A request for fewer tokens than this runs on one thread."""
 
-_OBJECTS = ("string", "messages", "contents")
+_OBJECT_TYPES = ("string", "messages", "contents")
+"""The column types that NumPy holds as Python objects."""
 
 Rows = dict[str, NDArray[Any]]
 RowNumbers = range | Sequence[int] | NDArray[Any]
@@ -30,7 +31,7 @@ class Reader:
         self._sampler = sampler
         self._row_tokens = row_tokens
         self._block_rows = max(1, BLOCK_TOKENS // row_tokens)
-        self._columns = [(n, shape, np.dtype(object if t in _OBJECTS else t)) for n, (shape, t) in shapes.items()]
+        self._columns = [(n, shape, np.dtype(object if t in _OBJECT_TYPES else t)) for n, (shape, t) in shapes.items()]
 
     def read(self, streams: Streams, indices: range | Indices) -> Rows:
         count, step = len(indices), self._block_rows

@@ -156,9 +156,10 @@ class TokenSource(Source):
 
     def spelling(self) -> Spelling:
         """The words of a source with `text=True`, checked against its parameters."""
-        spelling = self._words.spelling()
-        if len(spelling.vocabulary) != self._words.count:
-            raise ValueError(f"This tokenizer has {len(spelling.vocabulary):,} words, not {self._words.count:,}.")
+        words = self._words
+        spelling = words.spelling()
+        if len(spelling.vocabulary) != words.count:
+            raise ValueError(f"This tokenizer has {len(spelling.vocabulary):,} words, not {words.count:,}.")
         check_agrees(vars(self), spelling.params)
         if self._eos is not None and self._eos not in spelling.endings:
             raise ValueError(

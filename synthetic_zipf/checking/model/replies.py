@@ -33,10 +33,12 @@ def held_out_reply_score(replayer: Replayer, batch: ProbeBatch, source: ChatDocu
     passes = min(math.ceil(needed), MAX_PASSES)
     documents = source.replace(min_seq_len=None).held_out(passes * len(found))["input_ids"]
 
+    has_word = found.has_word
+    offsets = found.offsets[has_word]
     totals = []
     for words in np.split(documents, passes):
         ids = batch.layout.ids.copy()
-        ids.put(found.offsets[found.has_word], words[found.has_word])
+        ids.put(offsets, words[has_word])
         losses = reply_losses(replayer.logits(batch.call.with_ids(ids)), source, replace(batch.layout, ids=ids))
         scored = losses.scored & ~batch.unscored
         # If the run's loss leaves out every reply, score them all.

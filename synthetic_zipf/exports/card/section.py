@@ -13,12 +13,13 @@ _MAX_NAMED_CLASSES = 1024
 
 def card_section(source: Source, name: str) -> str:
     """The prose for one config. Users' words appear only inside code blocks, where Markdown is not interpreted."""
+    changed = source.changed()
     return template("section.jinja").render(
         name=name,
         source=source,
         markers=preview(source.marker_ids) if hasattr(source, "marker_ids") else None,
         example={column: preview(values[0]) for column, values in source.rows("train", [0]).items()},
-        changed={key: preview(value) for key, value in source.params().items() if key in source.changed()},
+        changed={key: preview(value) for key, value in source.params().items() if key in changed},
         command=export_command(source, "data", name) if fits_a_shell(source) else None,
     )
 

@@ -39,7 +39,7 @@ class ChatDocuments(Recall):
         return Conversations.of(ids, self.vocabulary.ranks_of(ids) >= 0, openers, self.prompt_len, self.seq_len)
 
     def score_replies(self, ids: NDArray[Any], can_be_end: Mask) -> ReplyScores:
-        """`can_be_end` is false on padding, and on the first token of each row that was packed."""
+        """`can_be_end` is false on padding, and on the first token of each conversation in a packed row."""
         found = self.conversations(ids)
         words = found.words_in(ids)
         lengths_with_end = Lengths(self.shortest_len + 1, self.seq_len + 1)

@@ -58,9 +58,8 @@ class Classification(TokenSource):
         missing = _marker_ranks(self.num_classes)[-1] + 1 - self._frequencies.count
         if missing > 0:
             name, size = ("vocab_size", self.vocab_size) if self.num_words is None else ("num_words", self.num_words)
-            remedy = (
-                "a larger tokenizer" if self.text and self.num_words is None else f"{name}={size + missing} or more"
-            )
+            uses_every_word = self.text and self.num_words is None
+            remedy = "a larger tokenizer" if uses_every_word else f"{name}={size + missing} or more"
             raise ValueError(
                 f"{name}={size} is too small for the markers of num_classes={self.num_classes}: "
                 f"use {remedy}, or fewer classes."
